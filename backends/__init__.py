@@ -1,0 +1,23 @@
+"""What runs a compiled model: the ops, their kernels, the file format and `Program`."""
+
+from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
+from stagewise.backends.program import Program
+from stagewise.backends.quiet import silence_import_logs
+from stagewise.backends.report import FloatOp, Report
+from stagewise.backends.runtime import portable_kernels, register_kernels, set_threads
+from stagewise.backends.signature import TensorInfo
+
+__all__ = [
+    "CompileError",
+    "CompileWarning",
+    "FloatOp",
+    "Program",
+    "ProgramError",
+    "Report",
+    "TensorInfo",
+    "portable_kernels",
+    "register_kernels",
+    "set_threads",
+]
+
+silence_import_logs()

@@ -1,0 +1,31 @@
+"""The errors and warnings that Stagewise raises."""
+
+
+class StagewiseError(Exception):
+    """The base of Stagewise's errors."""
+
+
+class CompileError(StagewiseError):
+    """A stage cannot go on. The message gives the stage, the cause and what to do."""
+
+    def __init__(self, stage: str, cause: str) -> None:
+        super().__init__(stage, cause)
+        self.stage = stage
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {self.cause}"
+
+
+class ProgramError(StagewiseError):
+    """A bad file, a bad input to it, or no way to run it on this machine."""
+
+
+class CompileWarning(UserWarning):
+    """Compilation went on, but the result may not be what was meant."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error in one line; the whole of it stays reachable as `__cause__`."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,150 @@
+/* The input side of the AVX2 convolution.
+ *
+ * The output is cut into bands of rows. The input that a band reads is padded and widened to
+ * int16 once, into scratch, where `vpmaddwd` can take two values of a filter's run at a time:
+ *
+ *   dense      neighbouring values are the pair, so the band is only widened
+ *   depthwise  each value is stored beside the one that the next tap reads
+ *
+ * A value's address is then a pixel's offset plus a run's offset, both from small tables. */
+#ifndef SW_AVX2_BAND_H
+#define SW_AVX2_BAND_H
+
+#include "sw_conv.h"
+#include "vectors.h"
+
+/* A widened band should sit in the first-level cache beside a block of weights. */
+#define BAND_BYTES 16384
+/* Below this many pixels, the weights are streamed too often. */
+#define BAND_PIXELS 48
+/* Tiles read past the last value, against zero weights or into lanes that are not stored. */
+#define BAND_SLACK 64
+
+typedef struct {
+  sw_conv_shape s;
+  /* Output rows in a band, and bands in a plane. */
+  int32_t rows, count;
+  /* Of the padded input in scratch. */
+  int32_t width, channels, in_rows;
+  /* From a depthwise value to its pair, and the bytes of one widened value or pair. */
+  int32_t partner, value_bytes;
+  /* Where scratch holds each part. The widened values come first. */
+  int64_t padded_at, pixels_at, runs_at, bytes;
+} sw_band;
+
+static inline int64_t band_reach(const sw_conv_axis *axis, int32_t outputs) {
+  return (int64_t)(outputs - 1) * axis->stride + (int64_t)(axis->taps - 1) * axis->dilation + 1;
+}
+
+static inline int64_t band_aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
+
+static inline sw_band sw_band_of(const sw_conv_params *p) {
+  sw_band b;
+  const sw_conv_shape *s = &b.s;
+  b.s = sw_conv_shape_of(p);
+  b.width = (int32_t)band_reach(&s->w, s->w.out);
+  b.channels = s->in_channels / s->groups;
+  b.value_bytes = s->depthwise ? 4 : 2;
+  const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.value_bytes;
+  const int64_t fitting = (BAND_BYTES / row_bytes - band_reach(&s->h, 1)) / s->h.stride + 1;
+  /* Bands overlap by the filter's height, so they are at least that tall. */
+  const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
+  b.count = sw_max(s->h.out / sw_max((int32_t)fitting, least), 1);
+  b.rows = sw_ceil_div(s->h.out, b.count);
+  b.count = sw_ceil_div(s->h.out, b.rows);
+  b.in_rows = (int32_t)band_reach(&s->h, b.rows);
+  const sw_conv_axis *last = p->kernel.count == 1 ? &s->h : &s->w;
+  b.partner = s->depthwise && last->taps > 1 ? last->dilation * b.channels : 0;
+  const int64_t plane = row * b.in_rows;
+  b.padded_at = band_aligned((plane * s->d.taps + BAND_SLACK) * b.value_bytes);
+  b.pixels_at = b.padded_at + band_aligned(plane + b.partner + BAND_SLACK);
+  b.runs_at = b.pixels_at + 4LL * b.rows * s->w.out;
+  b.bytes = b.runs_at + 4LL * s->runs * s->steps;
+  return b;
+}
+
+/* Fills the two tables, in bytes. A depthwise layer has an entry for each step of each run. */
+static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels, int32_t *runs) {
+  const sw_conv_shape *s = &b->s;
+  const int32_t pixel = b->channels * b->value_bytes, row = b->width * pixel;
+  for (int32_t h = 0; h < b->rows; ++h)
+    for (int32_t w = 0; w < s->w.out; ++w) *pixels++ = h * s->h.stride * row + w * s->w.stride * pixel;
+  const int32_t run_taps = run / s->group_in;
+  int32_t in_run = 0;
+  for (int32_t d = 0; d < s->d.taps; ++d)
+    for (int32_t h = 0; h < s->h.taps; ++h)
+      for (int32_t w = 0; w < s->w.taps; ++w) {
+        if (s->depthwise ? in_run % 2 == 0 : in_run == 0)
+          *runs++ = (d * b->in_rows + h * s->h.dilation) * row + w * s->w.dilation * pixel;
+        in_run = in_run + 1 == run_taps ? 0 : in_run + 1;
+      }
+}
+
+static inline void band_pad_row(const sw_band *b, const int8_t *x, int32_t fill, int8_t *padded) {
+  const sw_conv_axis *w = &b->s.w;
+  const size_t channels = (size_t)b->channels;
+  if (w->spread == 1 && b->s.groups == 1) {
+    const int32_t first = sw_min(sw_max(w->before, 0), b->width);
+    const int32_t last = sw_max(sw_min(w->in + w->before, b->width), first);
+    if (last > first) memcpy(padded + first * channels, x + (first - w->before) * channels, (last - first) * channels);
+    if (first > 0) memset(padded, fill, first * channels);
+    if (last < b->width) memset(padded + last * channels, fill, (b->width - last) * channels);
+    return;
+  }
+  for (int32_t i = 0; i < b->width; ++i, padded += channels) {
+    const int32_t source = sw_conv_source(w, i);
+    if (source < 0) memset(padded, fill, channels);
+    else memcpy(padded, x + source * b->s.in_channels, channels);
+  }
+}
+
+static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
+  int32_t i = 0;
+  for (; count - i >= 16; i += 16) sw_store32(wide + i, _mm256_cvtepi8_epi16(sw_load16(x + i)));
+  for (; i < count; ++i) wide[i] = x[i];
+}
+
+/* It reads and writes into the slack. */
+static inline void band_pair(const int8_t *padded, int32_t count, int32_t partner, int16_t *wide) {
+  for (int32_t i = 0; i < count; i += 16) {
+    const __m128i own = sw_load16(padded + i), next = sw_load16(padded + i + partner);
+    sw_store32(wide + 2 * i, _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(own, next)));
+    sw_store32(wide + 2 * i + 16, _mm256_cvtepi8_epi16(_mm_unpackhi_epi8(own, next)));
+  }
+}
+
+/* Prepares one group's input for `rows` output rows, from `first_row` of one output plane. */
+static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32_t plane, int32_t first_row, int32_t rows,
+                                int32_t group, char *scratch) {
+  const sw_conv_shape *s = &b->s;
+  const int32_t n = plane / s->d.out, od = plane % s->d.out, top = first_row * s->h.stride;
+  const int32_t in_rows = (int32_t)band_reach(&s->h, rows);
+  const int32_t row = b->width * b->channels, pitch = s->w.in * s->in_channels;
+  const int rows_as_given = s->groups == 1 && s->w.before == 0 && s->w.spread == 1 && b->width == s->w.in && s->h.spread == 1;
+  int8_t *const padded = (int8_t *)scratch + b->padded_at;
+  for (int32_t kd = 0; kd < s->d.taps; ++kd) {
+    const int32_t d = sw_conv_source(&s->d, od * s->d.stride + kd * s->d.dilation);
+    int16_t *wide = (int16_t *)(scratch + kd * b->in_rows * row * b->value_bytes);
+    const int8_t *narrow = padded;
+    for (int32_t i = 0, taken; i < in_rows; i += taken) {
+      const int32_t h = d < 0 ? -1 : sw_conv_source(&s->h, top + i);
+      taken = 1;
+      if (h < 0) {
+        memset(padded + i * row, p->x_zero_point, (size_t)row);
+        continue;
+      }
+      const int8_t *x = (const int8_t *)p->x.data + ((n * s->d.in + d) * s->h.in + h) * pitch + group * b->channels;
+      if (!rows_as_given) {
+        band_pad_row(b, x, p->x_zero_point, padded + i * row);
+        continue;
+      }
+      taken = sw_min(in_rows - i, s->h.in - h);
+      if (taken == in_rows && !s->depthwise) narrow = x;
+      else memcpy(padded + i * row, x, (size_t)(taken * row));
+    }
+    if (s->depthwise) band_pair(padded, in_rows * row, b->partner, wide);
+    else band_widen(narrow, in_rows * row, wide);
+  }
+}
+
+#endif

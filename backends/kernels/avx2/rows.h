@@ -1,0 +1,12 @@
+/* Loads from the sources of a broadcast row. */
+#ifndef SW_AVX2_ROWS_H
+#define SW_AVX2_ROWS_H
+
+#include "sw_binary.h"
+#include "vectors.h"
+
+SW_INLINE __m256i sw_row_widen8(sw_row row, int32_t i) {
+  return row.step ? sw_widen8(row.data + i) : _mm256_set1_epi32(*row.data);
+}
+
+#endif

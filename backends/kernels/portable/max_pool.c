@@ -1,0 +1,25 @@
+#include "sw_pool.h"
+
+const char *sw_max_pool_check(const sw_max_pool_params *p, sw_ints *shape) {
+  const sw_pool pool = SW_POOL_OF(p);
+  return sw_pool_shape(&pool, shape);
+}
+
+sw_plan sw_max_pool_portable_plan(const sw_max_pool_params *p) {
+  const sw_pool pool = SW_POOL_OF(p);
+  return sw_pool_plan(&pool, 1);
+}
+
+void sw_max_pool_portable(const sw_max_pool_params *p, int32_t begin, int32_t end, void *scratch) {
+  const sw_pool pool = SW_POOL_OF(p);
+  const int32_t channels = sw_last_size(&p->x);
+  int8_t *out = (int8_t *)p->out.data + begin * channels;
+  (void)scratch;
+  for (int32_t pixel = begin; pixel < end; ++pixel, out += channels) {
+    const sw_window window = sw_window_at(&pool, pixel);
+    memset(out, INT8_MIN, (size_t)channels);
+    SW_FOR_EACH_TAP(window, tap) {
+      for (int32_t c = 0; c < channels; ++c) out[c] = (int8_t)sw_max(out[c], window.first[tap + c]);
+    }
+  }
+}

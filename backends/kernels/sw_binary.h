@@ -1,0 +1,56 @@
+/* Broadcasting, and the definition of one element of each two-input op. An item is an element. */
+#ifndef SW_BINARY_H
+#define SW_BINARY_H
+
+#include "sw_math.h"
+#include "sw_ops.h"
+#include "sw_walk.h"
+
+/* One source of a row. Its step is 1, or 0 where it is broadcast. */
+typedef struct { const int8_t *data; int32_t step; } sw_row;
+
+typedef void sw_row_function(const void *context, sw_row a, sw_row b, int8_t *out, int32_t count);
+
+static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
+  return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
+}
+
+static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor *b, sw_ints *shape) {
+  shape->count = sw_max(a->shape.count, b->shape.count);
+  for (int32_t axis = 0; axis < shape->count; ++axis) {
+    const int32_t left = sw_size_from_end(a, axis), right = sw_size_from_end(b, axis);
+    SW_REQUIRE(left == right || left == 1 || right == 1, "the shapes must broadcast");
+    shape->at[shape->count - 1 - axis] = left == 1 ? right : left;
+  }
+  return NULL;
+}
+
+static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, const sw_tensor *out, int32_t begin, int32_t end,
+                                     sw_row_function *function, const void *context) {
+  sw_walk walk;
+  sw_walk_init(&walk);
+  for (int32_t axis = 0, stride_a = 1, stride_b = 1; axis < out->shape.count; ++axis) {
+    const int32_t left = sw_size_from_end(a, axis), right = sw_size_from_end(b, axis);
+    sw_walk_add(&walk, sw_size_from_end(out, axis), left == 1 ? 0 : stride_a, right == 1 ? 0 : stride_b);
+    stride_a *= left, stride_b *= right;
+  }
+  for (sw_walk_seek(&walk, begin); begin < end; sw_walk_next_row(&walk)) {
+    const int32_t count = sw_walk_row(&walk, end - begin);
+    const sw_row row_a = {(const int8_t *)a->data + walk.offset[0], walk.stride[0][0]};
+    const sw_row row_b = {(const int8_t *)b->data + walk.offset[1], walk.stride[1][0]};
+    function(context, row_a, row_b, (int8_t *)out->data + begin, count);
+    begin += count;
+  }
+}
+
+static inline int8_t sw_add_one(const sw_add_params *p, int32_t a, int32_t b) {
+  const int32_t total = (a - p->a_zero_point) * p->a_multiplier + (b - p->b_zero_point) * p->b_multiplier;
+  return sw_saturate((total + ((1 << p->shift) >> 1)) >> p->shift, p->out_zero_point, p->low, p->high);
+}
+
+static inline int8_t sw_mul_one(const sw_mul_params *p, int32_t a, int32_t b) {
+  const int32_t product = (a - p->a_zero_point) * (b - p->b_zero_point);
+  return sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low, p->high);
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* Pooling windows over channels-last tensors. An item is one output pixel. */
+#ifndef SW_POOL_H
+#define SW_POOL_H
+
+#include "sw_math.h"
+#include "sw_ops.h"
+
+typedef struct {
+  const sw_tensor *x, *out;
+  const sw_ints *kernel, *stride, *padding, *dilation, *output_size;
+  int32_t ceil_mode;
+} sw_pool;
+
+/* Both pooling ops name these parameters alike. */
+#define SW_POOL_OF(p) {&(p)->x, &(p)->out, &(p)->kernel, &(p)->stride, &(p)->padding, &(p)->dilation, &(p)->output_size, (p)->ceil_mode}
+
+/* The part of one window that is inside the input. */
+typedef struct {
+  const int8_t *first;
+  int32_t taps[3], pitch[3];
+  int32_t inside, with_padding;
+} sw_window;
+
+/* Runs the statement that follows with `tap` at each pixel of the window. */
+#define SW_FOR_EACH_TAP(window, tap) \
+  for (int32_t d_ = 0; d_ < (window).taps[0]; ++d_) \
+    for (int32_t h_ = 0; h_ < (window).taps[1]; ++h_) \
+      for (int32_t w_ = 0, tap = d_ * (window).pitch[0] + h_ * (window).pitch[1]; w_ < (window).taps[2]; ++w_, tap += (window).pitch[2])
+
+static inline const char *sw_pool_shape(const sw_pool *pool, sw_ints *shape) {
+  const int32_t rank = pool->kernel->count, first = pool->x->shape.count - 1 - rank;
+  SW_REQUIRE(rank >= 1 && rank <= 3 && first >= 0, "the input has too few axes for the window");
+  SW_REQUIRE(sw_all_from(pool->kernel, rank, 1) && sw_all_from(pool->stride, rank, 1) && sw_all_from(pool->padding, rank, 0) &&
+             sw_all_from(pool->dilation, rank, 1) && (pool->output_size->count == 0 || sw_all_from(pool->output_size, rank, 0)),
+             "the window needs one valid entry for each spatial axis");
+  *shape = pool->x->shape;
+  for (int32_t i = 0; i < rank; ++i) {
+    const int64_t size = shape->at[first + i], pad = pool->padding->at[i], stride = pool->stride->at[i];
+    int64_t slack = 2 * pad - (int64_t)pool->dilation->at[i] * (pool->kernel->at[i] - 1) - 1;
+    if (pool->ceil_mode) slack = slack + stride < pad ? slack + stride - 1 : pad - 1;
+    SW_REQUIRE(size > 0 && sw_size(size + slack) >= 0 && sw_size(size + 2 * pad + stride) > 0, "the window must fit the padded input");
+    shape->at[first + i] = pool->output_size->count ? pool->output_size->at[i] : (int32_t)(size + slack) / (int32_t)stride + 1;
+    SW_REQUIRE(!pool->output_size->count || sw_size(size * shape->at[first + i]) >= 0, "the adaptive pool is too large");
+  }
+  return NULL;
+}
+
+static inline sw_plan sw_pool_plan(const sw_pool *pool, int32_t lanes) {
+  const int64_t taps = sw_product(pool->kernel, 0, pool->kernel->count);
+  const int64_t reads = pool->output_size->count ? sw_elements(pool->x) : taps * sw_elements(pool->out);
+  return sw_work(sw_elements(pool->out) / sw_last_size(pool->out), reads / lanes);
+}
+
+static inline sw_window sw_window_at(const sw_pool *pool, int32_t pixel) {
+  const int32_t rank = pool->kernel->count, first = pool->x->shape.count - 1 - rank;
+  sw_window window = {pool->x->data, {1, 1, 1}, {0, 0, 0}, 1, 1};
+  int32_t pitch = sw_last_size(pool->x);
+  for (int32_t i = rank - 1; i >= 0; --i) {
+    const int32_t size = pool->x->shape.at[first + i], out = pool->out->shape.at[first + i];
+    const int32_t index = pixel % out, gap = pool->output_size->count ? 1 : pool->dilation->at[i];
+    int32_t start, taps, padded;
+    if (pool->output_size->count) {
+      start = index * size / out;
+      taps = padded = sw_ceil_div((index + 1) * size, out) - start;
+    } else {
+      start = index * pool->stride->at[i] - pool->padding->at[i];
+      const int32_t skipped = start < 0 ? sw_ceil_div(-start, gap) : 0;
+      padded = sw_min(pool->kernel->at[i], sw_ceil_div(size + pool->padding->at[i] - start, gap));
+      taps = sw_max(sw_min(pool->kernel->at[i], sw_ceil_div(size - start, gap)) - skipped, 0);
+      start = taps ? start + skipped * gap : 0;
+    }
+    window.first += start * pitch;
+    window.taps[3 - rank + i] = taps;
+    window.pitch[3 - rank + i] = taps > 1 ? gap * pitch : 0;
+    window.inside *= taps, window.with_padding *= padded;
+    pixel /= out, pitch *= size;
+  }
+  window.first += pixel * pitch;
+  return window;
+}
+
+/* What an average divides by: see `divisor` in ops/avg_pool.py. */
+static inline int32_t sw_window_count(const sw_window *window, int32_t divisor) {
+  return divisor == 0 ? window->inside : divisor == 1 ? window->with_padding : 1;
+}
+
+#endif

@@ -1,0 +1,71 @@
+"""What Stagewise adds to a standard `.pte`: a manifest inside it and a checksum after it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+from stagewise.backends.errors import ProgramError
+from stagewise.backends.report import Report
+from stagewise.backends.signature import Signature
+
+FORMAT_VERSION = 1
+#: The constant method that returns the manifest.
+METHOD = "stagewise_manifest"
+
+_TRAILER_MARK = b"STAGEWISE-SHA256"
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Manifest:
+    target: str
+    signature: Signature
+    report: Report
+    #: For each instruction of `forward`: its module path, call index and source line.
+    layers: list[tuple[str, int, str]]
+    #: Whether any instruction calls one of Stagewise's kernels.
+    needs_kernels: bool
+
+    def dumps(self) -> str:
+        data = {
+            "format_version": FORMAT_VERSION,
+            "target": self.target,
+            "signature": self.signature.to_json(),
+            "report": asdict(self.report),
+            "layers": self.layers,
+            "needs_kernels": self.needs_kernels,
+        }
+        return json.dumps(data, separators=(",", ":"))
+
+    @classmethod
+    def loads(cls, text: str) -> "Manifest":
+        data = json.loads(text)
+        if data["format_version"] != FORMAT_VERSION:
+            raise ProgramError(
+                f"it has format version {data['format_version']}, and this Stagewise reads "
+                f"version {FORMAT_VERSION}. Upgrade Stagewise."
+            )
+        return cls(
+            data["target"],
+            Signature.from_json(data["signature"]),
+            Report.from_json(data["report"]),
+            [tuple(layer) for layer in data["layers"]],
+            data["needs_kernels"],
+        )
+
+
+def seal(pte: bytes) -> bytes:
+    """The file with its trailer, which the stock runtime ignores."""
+    return pte + hashlib.sha256(pte).digest() + _TRAILER_MARK
+
+
+def verify(data: bytes) -> None:
+    if not data:
+        raise ProgramError("it is empty.")
+    if not data.endswith(_TRAILER_MARK):
+        if data[4:6] != b"ET":
+            raise ProgramError("it is not a .pte file.")
+        raise ProgramError("it has no checksum: it is truncated, or Stagewise did not write it.")
+    end = len(data) - len(_TRAILER_MARK) - _DIGEST_BYTES
+    if hashlib.sha256(memoryview(data)[:end]).digest() != data[end : end + _DIGEST_BYTES]:
+        raise ProgramError("its checksum does not match: it is corrupted.")

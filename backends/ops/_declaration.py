@@ -1,0 +1,195 @@
+"""What an op file declares. Annotation, fusion, lowering and the C glue all read it."""
+
+import enum
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.ops._match import Call, Match
+from stagewise.backends.targets import Target as Machine
+
+Target = Any
+Arguments = dict[str, Any]
+#: Axis `i` of a stored tensor is axis `order[i]` of the model's.
+Order = Sequence[int]
+
+MAX_RANK = 8
+
+aten = torch.ops.aten
+_LIBRARY = torch.library.Library("stagewise", "FRAGMENT")
+_PARAMETER = re.compile(r"(\w+)(?:<(\w+)>)?(\[\])? (\w+)(?:=(.+))?")
+
+#: Activations that an op folds into the bounds of its output.
+CLAMPS = frozenset({aten.relu.default, aten.hardtanh.default, aten.clamp.default})
+
+
+class Role(enum.Enum):
+    """What quantization does with an operand. Operands with no role are left untouched."""
+
+    OBSERVED = "an activation with its own scale and zero point"
+    SHARED = "an activation whose scale and zero point pass through to the result"
+    WEIGHT = "a constant, symmetric int8"
+    BIAS = "a constant, int32 at the product of the input's and the weight's scales"
+    CONSTANT = "a constant that the op reads in float, at compile time"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One entry of a schema, such as `Tensor<int8> x` or `int[] stride`."""
+
+    kind: str
+    dtype: str | None
+    is_list: bool
+    name: str
+    default: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Parameter":
+        found = _PARAMETER.fullmatch(text.strip())
+        if not found:
+            raise ValueError(f"cannot read the op parameter {text!r}")
+        kind, dtype, brackets, name, default = found.groups()
+        return cls(kind, dtype, bool(brackets), name, default)
+
+    def __str__(self) -> str:
+        default = f"={self.default}" if self.default else ""
+        return f"{self.kind}{'[]' * self.is_list} {self.name}{default}"
+
+
+@dataclass
+class Form:
+    """A callable form of an op. Its two functions take the schema's arguments by name."""
+
+    #: Parameters in torch's syntax, with each tensor's dtype in angle brackets.
+    schema: str
+    #: The plain integer definition. It never calls a kernel.
+    reference: Callable[..., Tensor]
+    #: The result's shape; sizes may be symbolic.
+    shape: Callable[..., Sequence[Any]]
+    #: The result's dtype; `any` is that of `x`.
+    result: str = "int8"
+    #: The registered torch op.
+    overload: Any = field(init=False, default=None)
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [Parameter.parse(text) for text in self.schema.split(",")]
+
+    def register(self, name: str, overload: str = "") -> None:
+        parameters = self.parameters
+        qualified = f"{name}.{overload}" if overload else name
+        listed = ", ".join(map(str, parameters))
+        _LIBRARY.define(f"{qualified}({listed}) -> Tensor")
+        if not overload:
+            _LIBRARY.define(f"{name}.out({listed}, *, Tensor(a!) out) -> Tensor(a!)")
+        self.overload = getattr(getattr(torch.ops.stagewise, name), overload or "default")
+        defaults = {each.name: each.default_value for each in self.overload._schema.arguments}
+
+        def named(args: Sequence[Any]) -> Arguments:
+            return defaults | dict(zip(defaults, args, strict=False))
+
+        def run(*args: Any) -> Tensor:
+            return self.reference(**named(args)).clone(memory_format=torch.contiguous_format)
+
+        def fake(*args: Any) -> Tensor:
+            first = args[0][0] if parameters[0].is_list else args[0]
+            dtype = first.dtype if self.result == "any" else getattr(torch, self.result)
+            return first.new_empty(list(self.shape(**named(args))), dtype=dtype)
+
+        _LIBRARY.impl(qualified, run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"stagewise::{qualified}", fake, lib=_LIBRARY)
+
+
+class Borrowed(Form):
+    """An ATen op that serves unchanged on integers, so it has no kernel of ours."""
+
+    def __init__(self, overload: Target, schema: str) -> None:
+        self.overload, self.schema = overload, schema
+
+    def register(self, name: str, overload: str = "") -> None:
+        pass
+
+
+@dataclass
+class Lowering:
+    """How an op whose kernel needs another layout, or packed weights, gets there."""
+
+    kernel: Form
+    #: From the logical form's arguments to the kernel's. Activations arrive as shapes.
+    pack: Callable[[Arguments, Machine], Arguments]
+    #: The axis of `x`, and of the result, that the kernel needs last.
+    channel_axis: Callable[[Arguments], int]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """How a weighted ATen call stores its filters."""
+
+    #: The axis that per-channel scales run along.
+    axis: Callable[[Call], int] = lambda call: 0
+    #: Rearranges a tensor shaped like the weight so that axis 0 is the output channel.
+    filters: Callable[[Call, Tensor], Tensor] = lambda call, weight: weight
+
+
+@dataclass
+class Op:
+    name: str
+    #: What `fuse` emits: the model's own axis order, and unpacked weights.
+    logical: Form
+    #: The ATen ops that it stands for, and the role of each of their quantized operands.
+    covers: Mapping[Target, Mapping[str, Role]] = field(default_factory=dict)
+    #: From a matched ATen call to the logical form's arguments.
+    arguments: Callable[[Match], Arguments] = lambda match: {}
+    #: Why a covered call must stay in float, or None.
+    declines: Callable[[Call], str | None] = lambda call: None
+    #: One-input ops that it takes in when they follow it.
+    absorbs: Collection[Target] = frozenset()
+    #: The logical form's parameters that are activations, not tables or weights.
+    activations: tuple[str, ...] = ("x",)
+    #: It only moves values, so it is integer just where its neighbours are.
+    moves_data: bool = False
+    #: For an op that shares: whether each value of its result is one of its inputs', or zero.
+    copies: Callable[[Call], bool] = lambda call: True
+    weights: Weights = Weights()
+    lowering: Lowering | None = None
+    #: For an op that runs in any axis order: the arguments that change when its tensors are
+    #: stored in `order`, and its result's order.
+    reorder: Callable[[Arguments, Order], tuple[Arguments, Order]] | None = None
+    #: Its kernel also takes a tensor whose memory order is channels-last.
+    reads_channels_last: bool = False
+
+    def __post_init__(self) -> None:
+        self.kernel.register(self.name)
+        if self.lowering:
+            self.logical.register(self.name, "logical")
+
+    @property
+    def kernel(self) -> Form:
+        """What the `.pte` calls, as `stagewise::<name>.out`."""
+        return self.lowering.kernel if self.lowering else self.logical
+
+
+def same_shape(x: Tensor, **_: Any) -> Sequence[Any]:
+    return x.shape
+
+
+def elementwise(arguments: Arguments, order: Order) -> tuple[Arguments, Order]:
+    """The `reorder` of an op with no argument that names an axis."""
+    return {}, order
+
+
+def along_dim(arguments: Arguments, order: Order) -> tuple[Arguments, Order]:
+    """The `reorder` of an op whose `dim` argument names an axis."""
+    return {"dim": order.index(arguments["dim"])}, order
+
+
+def per_axis(*names: str) -> Callable[[Arguments, Order], tuple[Arguments, Order]]:
+    """The `reorder` of an op whose named arguments hold one entry for each axis."""
+    return lambda arguments, order: (
+        {name: [arguments[name][axis] for axis in order] for name in names},
+        order,
+    )

@@ -1,0 +1,77 @@
+"""The one blocked weight layout, and what convolution and linear share.
+
+A filter is flattened to taps by input channels, channels innermost, and cut into runs of `run`
+values that are contiguous in the input. Packed weights are
+
+    [group, block of output channels, run, step, channel in block, depth]
+
+where each run is padded with zeros to whole steps of `depth` values, and each group to whole
+blocks. A depthwise layer counts as one group, so that its blocks span channels.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from stagewise.backends.arithmetic import fixed_points, rescale, saturate
+from stagewise.backends.ops._declaration import Arguments, Role
+from stagewise.backends.ops._match import Match
+from stagewise.backends.targets import Target
+
+ROLES = {"input": Role.OBSERVED, "weight": Role.WEIGHT, "bias": Role.BIAS}
+
+OPERANDS = (
+    "Tensor<int8> x, Tensor<int8> weight, Tensor<int32> bias, "
+    "Tensor<int32> multiplier, Tensor<int8> shift"
+)
+OUTPUT = "int out_zero_point, int low, int high"
+
+
+def weighted_arguments(match: Match) -> Arguments:
+    x, filters = match.inputs["input"], match.filters
+    assert filters is not None
+    multiplier, shift = fixed_points(x.scale * filters.scales.double() / match.output.scale)
+    return {
+        "x": x.node,
+        "weight": filters.values,
+        "bias": filters.bias,
+        "multiplier": multiplier,
+        "shift": shift,
+        "x_zero_point": x.zero_point,
+        **match.output_arguments(),
+    }
+
+
+def finish(
+    sums: Tensor,
+    bias: Tensor,
+    multiplier: Tensor,
+    shift: Tensor,
+    out_zero_point: int,
+    low: int,
+    high: int,
+) -> Tensor:
+    """The output stage, for exact sums whose last axis is the output channel."""
+    return saturate(rescale(sums.long() + bias, multiplier, shift), out_zero_point, low, high)
+
+
+def fold_zero_point(arguments: Arguments) -> Tensor:
+    """The bias less the zero point's share of each sum, so that kernels multiply raw inputs."""
+    totals = arguments["weight"].flatten(1).sum(1, dtype=torch.int64)
+    return (arguments["bias"] - arguments["x_zero_point"] * totals).int()
+
+
+def pack(rows: Tensor, groups: int, run: int, target: Target) -> Tensor:
+    """Pack flattened filters, one to a row."""
+    channels = rows.shape[0] // groups
+    block, depth = target.block_for(channels), target.depth
+    runs = rows.reshape(groups, channels, -1, run)
+    runs = F.pad(runs, (0, -run % depth, 0, 0, 0, -channels % block))
+    split = runs.reshape(groups, -1, block, runs.shape[2], runs.shape[3] // depth, depth)
+    return split.permute(0, 1, 3, 4, 2, 5).contiguous()
+
+
+def unpack(packed: Tensor, out_channels: int, run: int) -> Tensor:
+    groups, blocks, runs, steps, block, depth = packed.shape
+    rows = packed.permute(0, 1, 4, 2, 3, 5).reshape(groups, blocks * block, runs, steps * depth)
+    return rows[:, : out_channels // groups, :, :run].reshape(out_channels, -1)

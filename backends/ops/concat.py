@@ -1,0 +1,32 @@
+"""Concatenation. Its inputs and its result share one scale and zero point."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.ops._declaration import Arguments, Form, Op, Role, along_dim, aten
+from stagewise.backends.ops._match import Match
+
+
+def _arguments(match: Match) -> Arguments:
+    parts = [part.node for part in match.inputs["tensors"]]
+    return {"parts": parts, "dim": match.call["dim"] % parts[0].meta["val"].dim()}
+
+
+def _shape(parts: Sequence[Tensor], dim: int) -> list[Any]:
+    shape: list[Any] = list(parts[0].shape)
+    shape[dim] = sum(part.shape[dim] for part in parts)
+    return shape
+
+
+OP = Op(
+    "concat",
+    Form("Tensor<int8>[] parts, int dim", lambda parts, dim: torch.cat(parts, dim), _shape),
+    covers={aten.cat.default: {"tensors": Role.SHARED}},
+    arguments=_arguments,
+    activations=("parts",),
+    moves_data=True,
+    reorder=along_dim,
+)

@@ -1,0 +1,151 @@
+"""Convolution over one to three axes: strided, dilated, grouped, depthwise or transposed.
+
+A transposed convolution is an ordinary one with mirrored filters, over an input whose values are
+`spread` apart. `before` and `after` pad each axis with the zero point, or crop it if negative.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from stagewise.backends.ops import _packing
+from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Lowering, Op, Weights, aten
+from stagewise.backends.ops._match import Call, Match
+from stagewise.backends.ops._windows import for_each_axis, spatial_rank
+from stagewise.backends.targets import Target
+
+PLAIN = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
+TRANSPOSED = (
+    aten.conv_transpose1d.default,
+    aten.conv_transpose2d.input,
+    aten.conv_transpose3d.input,
+)
+
+_SCHEMA = (
+    f"{_packing.OPERANDS}, int[] stride, int[] dilation, int[] spread, int[] before, int[] after, "
+    f"int groups, int x_zero_point, {_packing.OUTPUT}"
+)
+
+
+def _filters(call: Call, weight: Tensor) -> Tensor:
+    if call.target in PLAIN:
+        return weight
+    by_group = weight.unflatten(0, (call["groups"], -1)).transpose(1, 2)
+    return by_group.flatten(0, 1).flip(list(range(2, weight.dim())))
+
+
+def _arguments(match: Match) -> Arguments:
+    call, rank = match.call, spatial_rank(match.call.target)
+    stride, padding, dilation = (
+        for_each_axis(call[name], rank) for name in ("stride", "padding", "dilation")
+    )
+    spread, before, after = [1] * rank, padding, padding
+    if call.target in TRANSPOSED:
+        kernel, extra = call.shape("weight")[2:], for_each_axis(call["output_padding"], rank)
+        stride, spread = spread, stride
+        before = [dilation[axis] * (kernel[axis] - 1) - padding[axis] for axis in range(rank)]
+        after = [before[axis] + extra[axis] for axis in range(rank)]
+    return _packing.weighted_arguments(match) | {
+        "stride": stride,
+        "dilation": dilation,
+        "spread": spread,
+        "before": before,
+        "after": after,
+        "groups": call["groups"],
+    }
+
+
+def _sums(
+    x: Tensor,
+    weight: Tensor,
+    fill: int,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    spread: Sequence[int],
+    before: Sequence[int],
+    after: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """Channels-first in, channels-last out. float64 holds every such sum exactly."""
+    rank = len(stride)
+    sizes = [(size - 1) * gap + 1 for size, gap in zip(x.shape[-rank:], spread, strict=True)]
+    field = torch.full((*x.shape[:-rank], *sizes), fill, dtype=torch.float64)
+    field[(..., *(slice(None, None, gap) for gap in spread))] = x
+    pads = [pad for axis in reversed(range(rank)) for pad in (before[axis], after[axis])]
+    # Grow first: a crop at one end may reach into the padding of the other.
+    field = F.pad(field, [max(pad, 0) for pad in pads], value=fill)
+    field = F.pad(field, [min(pad, 0) for pad in pads])
+    sums = PLAIN[rank - 1](field, weight.double(), None, stride, [0] * rank, dilation, groups)
+    return sums.movedim(-1 - rank, -1)
+
+
+def _geometry(rest: Arguments) -> Arguments:
+    names = ("stride", "dilation", "spread", "before", "after", "groups")
+    return {name: rest.pop(name) for name in names}
+
+
+def _reference(x: Tensor, weight: Tensor, x_zero_point: int, **rest: Any) -> Tensor:
+    sums = _sums(x.int() - x_zero_point, weight, 0, **_geometry(rest))
+    return _packing.finish(sums, **rest).movedim(-1, 1 - weight.dim())
+
+
+def _kernel_reference(
+    x: Tensor, weight: Tensor, x_zero_point: int, kernel: Sequence[int], run: int, **rest: Any
+) -> Tensor:
+    rows = _packing.unpack(weight, len(rest["bias"]), run)
+    filters = rows.unflatten(1, (*kernel, -1)).movedim(-1, 1)
+    sums = _sums(x.movedim(-1, -1 - len(kernel)), filters, x_zero_point, **_geometry(rest))
+    return _packing.finish(sums, **rest)
+
+
+def _out_sizes(sizes: Sequence[Any], kernel: Sequence[int], rest: Arguments) -> list[Any]:
+    result = []
+    for axis, (size, taps) in enumerate(zip(sizes, kernel, strict=True)):
+        padded = (size - 1) * rest["spread"][axis] + 1 + rest["before"][axis] + rest["after"][axis]
+        result.append((padded - rest["dilation"][axis] * (taps - 1) - 1) // rest["stride"][axis] + 1)
+    return result
+
+
+def _shape(x: Tensor, weight: Tensor, **rest: Any) -> list[Any]:
+    rank = weight.dim() - 2
+    sizes = _out_sizes(x.shape[-rank:], weight.shape[2:], rest)
+    return [*x.shape[: -1 - rank], weight.shape[0], *sizes]
+
+
+def _kernel_shape(x: Tensor, bias: Tensor, kernel: Sequence[int], **rest: Any) -> list[Any]:
+    first = -1 - len(kernel)
+    return [*x.shape[:first], *_out_sizes(x.shape[first:-1], kernel, rest), bias.shape[0]]
+
+
+def _pack(arguments: Arguments, target: Target) -> Arguments:
+    weight, groups = arguments["weight"], arguments["groups"]
+    out_channels, channels, *kernel = weight.shape
+    depthwise = groups > 1 and channels == 1 and out_channels == groups
+    adjacent_taps = kernel[-1] if depthwise or arguments["dilation"][-1] == 1 else 1
+    run = adjacent_taps * channels
+    rows = weight.movedim(1, -1).reshape(out_channels, channels * math.prod(kernel))
+    return arguments | {
+        "weight": _packing.pack(rows, 1 if depthwise else groups, run, target),
+        "bias": _packing.fold_zero_point(arguments),
+        "kernel": kernel,
+        "run": run,
+    }
+
+
+OP = Op(
+    "conv",
+    Form(_SCHEMA, _reference, _shape),
+    covers=dict.fromkeys(PLAIN + TRANSPOSED, _packing.ROLES),
+    arguments=_arguments,
+    absorbs=CLAMPS,
+    weights=Weights(axis=lambda call: int(call.target in TRANSPOSED), filters=_filters),
+    lowering=Lowering(
+        Form(f"{_SCHEMA}, int[] kernel, int run", _kernel_reference, _kernel_shape),
+        _pack,
+        channel_axis=lambda arguments: -1 - len(arguments["stride"]),
+    ),
+)

@@ -1,0 +1,14 @@
+"""int8 to float32. It has no `reorder`, so that permutes stay on the narrower side."""
+
+from stagewise.backends.arithmetic import dequantize
+from stagewise.backends.ops._declaration import Form, Op, same_shape
+
+OP = Op(
+    "dequantize",
+    Form(
+        "Tensor<int8> x, float scale, int zero_point",
+        lambda x, scale, zero_point: dequantize(x, scale, zero_point),
+        same_shape,
+        result="float32",
+    ),
+)

@@ -1,0 +1,54 @@
+"""A dense layer over the last axis of a tensor of any rank."""
+
+from typing import Any
+
+from torch import Tensor
+
+from stagewise.backends.ops import _packing
+from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Lowering, Op, aten
+from stagewise.backends.ops._match import Call
+from stagewise.backends.targets import Target
+
+
+def _declines(call: Call) -> str | None:
+    if len(call.shape("weight")) != 2:
+        return "its weight is not a matrix"
+    if call["bias"] is not None and call.shape("bias") != call.shape("weight")[:1]:
+        return "its bias is not one value for each output"
+    return None
+
+
+def _reference(x: Tensor, weight: Tensor, x_zero_point: int, **rest: Any) -> Tensor:
+    # float64 holds every such sum exactly.
+    return _packing.finish((x.double() - x_zero_point) @ weight.double().T, **rest)
+
+
+def _kernel_reference(x: Tensor, weight: Tensor, **rest: Any) -> Tensor:
+    return _reference(x, _packing.unpack(weight, len(rest["bias"]), x.shape[-1]), 0, **rest)
+
+
+def _shape(x: Tensor, bias: Tensor, **_: Any) -> list[Any]:
+    return [*x.shape[:-1], bias.shape[0]]
+
+
+def _pack(arguments: Arguments, target: Target) -> Arguments:
+    weight = arguments["weight"]
+    return arguments | {
+        "weight": _packing.pack(weight, 1, weight.shape[1], target),
+        "bias": _packing.fold_zero_point(arguments),
+    }
+
+
+OP = Op(
+    "linear",
+    Form(f"{_packing.OPERANDS}, int x_zero_point, {_packing.OUTPUT}", _reference, _shape),
+    covers={aten.linear.default: _packing.ROLES},
+    arguments=_packing.weighted_arguments,
+    declines=_declines,
+    absorbs=CLAMPS,
+    lowering=Lowering(
+        Form(f"{_packing.OPERANDS}, {_packing.OUTPUT}", _kernel_reference, _shape),
+        _pack,
+        channel_axis=lambda arguments: -1,
+    ),
+)

@@ -1,0 +1,43 @@
+"""A slice of one axis, with Python's meaning of negative and overlong bounds."""
+
+from typing import Any
+
+from torch import Tensor
+
+from stagewise.backends.arithmetic import INT32_MAX
+from stagewise.backends.ops._declaration import Arguments, Form, Op, Role, along_dim, aten
+from stagewise.backends.ops._match import Match
+
+
+def _arguments(match: Match) -> Arguments:
+    def bound(value: Any, default: int) -> Any:
+        if isinstance(value, int):
+            return max(-INT32_MAX, min(value, INT32_MAX))
+        return default if value is None else value
+
+    call = match.call
+    return {
+        "x": match.inputs["self"].node,
+        "dim": call["dim"] % len(call.shape("self")),
+        "start": bound(call["start"], 0),
+        "end": bound(call["end"], INT32_MAX),
+        "step": call["step"],
+    }
+
+
+def _reference(x: Tensor, dim: int, start: int, end: int, step: int) -> Tensor:
+    return aten.slice.Tensor(x, dim, start, end, step)
+
+
+OP = Op(
+    "slice",
+    Form(
+        "Tensor<int8> x, int dim, SymInt start, SymInt end, SymInt step",
+        _reference,
+        shape=lambda **arguments: _reference(**arguments).shape,
+    ),
+    covers={aten.slice.Tensor: {"self": Role.SHARED}},
+    arguments=_arguments,
+    moves_data=True,
+    reorder=along_dim,
+)

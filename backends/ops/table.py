@@ -1,0 +1,74 @@
+"""Any function of one tensor, or a chain of them, as a look-up of its 256 results.
+
+Arithmetic with a number is such a function. Functions with a pole or with many jumps (log,
+reciprocal, floor) are left out: half a step of input error can cost them any amount.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN, Affine
+from stagewise.backends.ops._declaration import (
+    CLAMPS,
+    Arguments,
+    Form,
+    Op,
+    Role,
+    aten,
+    elementwise,
+    same_shape,
+)
+from stagewise.backends.ops._match import Call, Match
+
+_ACTIVATIONS = (
+    "abs asinh atan celu cos elu erf exp expm1 gelu hardshrink hardsigmoid hardswish leaky_relu "
+    "log_sigmoid mish neg selu sigmoid silu sin softplus softshrink sqrt square tanh threshold"
+)
+_FUNCTIONS = CLAMPS | {
+    *(getattr(aten, name).default for name in _ACTIVATIONS.split()),
+    *(aten.add.Tensor, aten.sub.Tensor, aten.rsub.Scalar, aten.mul.Tensor, aten.div.Tensor),
+    aten.pow.Tensor_Scalar,
+}
+
+
+def entries(source: Affine, function: Callable[[Tensor], Tensor], result: Affine) -> Tensor:
+    """The int8 result for each int8 input, from the least up."""
+    inputs = source.dequantize(torch.arange(INT8_MIN, INT8_MAX + 1))
+    return result.quantize(function(inputs))
+
+
+def _declines(call: Call) -> str | None:
+    if any(isinstance(value, Node) for name, value in call.args.items() if name != "self"):
+        return "it has a second operand that is not a constant number"
+    if call.args.get("exponent", 0) < 0:
+        return "a negative power has a pole"
+    return None
+
+
+def _arguments(match: Match) -> Arguments:
+    x, call = match.inputs["self"], match.call
+    options = {name: value for name, value in call.args.items() if name != "self"}
+
+    def function(values: Tensor) -> Tensor:
+        return match.absorbed(call.target(values, **options))
+
+    return {"x": x.node, "entries": entries(x.affine, function, match.output)}
+
+
+def _reference(x: Tensor, entries: Tensor, **_: Any) -> Tensor:
+    return entries[x.long() - INT8_MIN]
+
+
+OP = Op(
+    "table",
+    Form("Tensor<int8> x, Tensor<int8> entries", _reference, same_shape),
+    covers={target: {"self": Role.OBSERVED} for target in _FUNCTIONS},
+    arguments=_arguments,
+    declines=_declines,
+    absorbs=_FUNCTIONS,
+    reorder=elementwise,
+)

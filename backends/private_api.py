@@ -1,0 +1,55 @@
+"""Every use of ExecuTorch's private names, so that an upgrade has one place to look.
+
+Imports are local, since running a file should not pay for importing the exporter.
+"""
+
+import functools
+from typing import Any
+
+from stagewise.backends.quiet import native_lines_dropped
+
+
+@functools.cache
+def runtime() -> Any:
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime
+
+    # Starting the thread pool logs a search for Arm's CPU files, on every machine.
+    with native_lines_dropped(b"[cpuinfo_utils.cpp:"):
+        portable_lib._threadpool_get_thread_count()
+    return Runtime.get()
+
+
+def reset_thread_pool(count: int) -> None:
+    from executorch.extension.pybindings import portable_lib
+
+    runtime()
+    with native_lines_dropped(b"[threadpool.cpp:"):
+        portable_lib._unsafe_reset_threadpool(count)
+
+
+def edge_config() -> Any:
+    from executorch.exir import EdgeCompileConfig
+
+    # Its verifier knows only ExecuTorch's own ops; `lower` checks the runtime's list instead.
+    return EdgeCompileConfig(_check_ir_validity=False)
+
+
+def emitted(manager: Any) -> Any:
+    """The schema objects behind an `ExecutorchProgramManager`, not yet serialized."""
+    from executorch.exir._serialize._program import PTEFile
+
+    output = manager._emitter_output
+    return PTEFile(program=output.program, mutable_data=output.mutable_data, named_data=None)
+
+
+def write_pte(file: Any) -> bytes:
+    from executorch.exir._serialize._program import serialize_pte_binary
+
+    return bytes(serialize_pte_binary(file, segment_alignment=64))
+
+
+def read_pte(data: bytes) -> Any:
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    return deserialize_pte_binary(data)

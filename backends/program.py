@@ -1,0 +1,103 @@
+"""A compiled model: the bytes of its `.pte`, callable through the ExecuTorch runtime."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from stagewise.backends import manifest, private_api, structure
+from stagewise.backends.errors import ProgramError, first_line
+from stagewise.backends.files import write_atomically
+from stagewise.backends.report import Report, table
+from stagewise.backends.runtime import register_kernels
+from stagewise.backends.signature import TensorInfo
+
+
+class Program:
+    def __init__(
+        self, buffer: bytes, *, rebuild: Callable[[Sequence[Any]], Any] | None = None
+    ) -> None:
+        """`rebuild` makes the model's result from the flat outputs, where its classes are known."""
+        self._buffer = bytes(buffer)
+        manifest.verify(self._buffer)
+        try:
+            self._loaded = private_api.runtime().load_program(self._buffer)
+            (text,) = self._loaded.load_method(manifest.METHOD).execute([])
+            self.manifest = manifest.Manifest.loads(text)
+        except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise ProgramError(f"its manifest cannot be read ({first_line(error)}).") from error
+        self._rebuild = rebuild or partial(structure.rebuild, self.manifest.signature.result)
+        self._forward: Any = None
+        # Calls share one arena.
+        self._running = threading.Lock()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Program":
+        """Read a `.pte`. Its checksum is verified before any native code sees it."""
+        try:
+            return cls(Path(path).read_bytes())
+        except OSError as error:
+            raise ProgramError(f"cannot load {path}: {error.strerror}.") from error
+        except ProgramError as error:
+            raise ProgramError(f"cannot load {path}: {error}") from error.__cause__
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.pte`. If that fails, an earlier file at `path` stays whole."""
+        try:
+            write_atomically(Path(path), self._buffer)
+        except OSError as error:
+            raise ProgramError(f"cannot save {path}: {error.strerror or error}.") from error
+
+    @property
+    def buffer(self) -> bytes:
+        return self._buffer
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self.manifest.signature.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self.manifest.signature.outputs
+
+    @property
+    def report(self) -> Report:
+        return self.manifest.report
+
+    @property
+    def target(self) -> str:
+        return self.manifest.target
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        signature = self.manifest.signature
+        tensors = signature.check(signature.gather(args, kwargs))
+        with self._running:
+            if self._forward is None and self.manifest.needs_kernels:
+                register_kernels()
+            try:
+                self._forward = self._forward or self._loaded.load_method("forward")
+                outputs = self._forward.execute(tensors)
+            except RuntimeError as error:
+                # A method that failed part way cannot be run again.
+                self._loaded = private_api.runtime().load_program(self._buffer)
+                self._forward = None
+                raise ProgramError(
+                    f"the ExecuTorch runtime could not run the program ({first_line(error)}). "
+                    "Its log, above, names the op."
+                ) from error
+        return self._rebuild(outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._buffer,)
+
+    def __repr__(self) -> str:
+        rows = [
+            *((f"input {info.name}", str(info)) for info in self.inputs),
+            *((info.name, str(info)) for info in self.outputs),
+            ("target", self.target),
+            ("file", f"{len(self._buffer):,} bytes"),
+            *self.report.rows(),
+        ]
+        return table("Program", rows)

@@ -1,0 +1,56 @@
+"""Stagewise's kernels inside the stock ExecuTorch runtime."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stagewise.backends import private_api
+from stagewise.backends.errors import ProgramError
+from stagewise.backends.runtime.build import cached_library
+
+_LOADING = threading.Lock()
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    private_api.runtime()  # Its registry has to exist first.
+    path = cached_library()
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ProgramError(f"cannot load {path}: {error}. Delete it to have it rebuilt.") from error
+    if code := library.stagewise_register_kernels():
+        raise ProgramError(f"ExecuTorch refused Stagewise's kernels, with error {code:#x}.")
+    return library
+
+
+def register_kernels() -> None:
+    """Let `executorch.runtime.Runtime` run Stagewise's files in this process.
+
+    The first call on a machine builds the kernels. Further calls do nothing.
+    """
+    with _LOADING:
+        _library()
+
+
+def set_threads(count: int) -> None:
+    """Set the size of ExecuTorch's thread pool, which the whole process shares.
+
+    Call it before loading any program that uses another backend's delegate.
+    """
+    if not isinstance(count, int) or count < 1:
+        raise ProgramError(f"the thread count must be a positive integer, not {count!r}.")
+    private_api.reset_thread_pool(count)
+
+
+@contextmanager
+def portable_kernels() -> Iterator[None]:
+    """Run every op in the process on its portable kernel, whatever the CPU has."""
+    register_kernels()
+    _library().stagewise_force_portable(1)
+    try:
+        yield
+    finally:
+        _library().stagewise_force_portable(0)

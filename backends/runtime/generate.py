@@ -1,0 +1,89 @@
+"""Writes the C header and the registration glue from the ops' declarations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from stagewise.backends.ops import OPS
+from stagewise.backends.ops._declaration import Borrowed, Op, Parameter
+
+KERNELS = Path(__file__).resolve().parent.parent / "kernels"
+
+_C_TYPES = {
+    "Tensor": ("sw_tensor", "sw_tensors"),
+    "int": ("int32_t", "sw_ints"),
+    "SymInt": ("int32_t", "sw_ints"),
+    "bool": ("int32_t", None),
+    "float": ("float", "sw_floats"),
+}
+_SCALAR_TYPES = {
+    "int8": "ScalarType::Char",
+    "int32": "ScalarType::Int",
+    "float32": "ScalarType::Float",
+    "any": "kAnyType",
+}
+
+
+def kernel_ops() -> list[Op]:
+    return [op for op in OPS.values() if not isinstance(op.kernel, Borrowed)]
+
+
+def sets_of(op: Op, instruction_sets: Sequence[str]) -> list[str]:
+    """Those of the instruction sets that have a kernel for the op."""
+    return [name for name in instruction_sets if (KERNELS / name / f"{op.name}.c").is_file()]
+
+
+def header(instruction_sets: Sequence[str]) -> str:
+    lines = ["#ifndef SW_OPS_H", "#define SW_OPS_H", '#include "sw_kernel.h"']
+    for op in kernel_ops():
+        params = f"sw_{op.name}_params"
+        lines += ["", "typedef struct {"]
+        lines += [f"  {_C_TYPES[p.kind][p.is_list]} {p.name};" for p in op.kernel.parameters]
+        lines += ["  sw_tensor out;", f"}} {params};"]
+        lines.append(f"const char *sw_{op.name}_check(const {params} *p, sw_ints *shape);")
+        for name in sets_of(op, instruction_sets):
+            kernel = f"sw_{op.name}_{name}"
+            lines += [
+                f"sw_plan {kernel}_plan(const {params} *p);",
+                f"void {kernel}(const {params} *p, int32_t begin, int32_t end, void *scratch);",
+            ]
+    return "\n".join([*lines, "#endif", ""])
+
+
+def registration(instruction_sets: Sequence[str]) -> str:
+    """Each op's entry point. It prefers the instruction sets that come first."""
+    lines = ['#include "glue.h"', "namespace stagewise {"]
+    for op in kernel_ops():
+        variants = ", ".join(
+            f"{{k{name.capitalize()}, sw_{op.name}_{name}_plan, sw_{op.name}_{name}}}"
+            for name in sets_of(op, instruction_sets)
+        )
+        lines += [
+            f"static void {op.name}_entry(Context &context, Stack stack) {{",
+            f"  static const Variant<sw_{op.name}_params> variants[] = {{{variants}}};",
+            f"  Reader reader(stack, {str(op.reads_channels_last).lower()});",
+            f"  sw_{op.name}_params p{{}};",
+            *map(_read, op.kernel.parameters),
+            f'  call(context, "{op.name}", reader, p, {_SCALAR_TYPES[op.kernel.result]}, '
+            f"sw_{op.name}_check, variants);",
+            "}",
+        ]
+    lines += [
+        "executorch::runtime::Span<const Kernel> kernels() {",
+        "  static const Kernel all[] = {",
+        *(f'    Kernel("stagewise::{op.name}.out", {op.name}_entry),' for op in kernel_ops()),
+        "  };",
+        "  return all;",
+        "}",
+        "}",
+    ]
+    return "\n".join([*lines, ""])
+
+
+def _read(parameter: Parameter) -> str:
+    dtype = f", {_SCALAR_TYPES[parameter.dtype]}" if parameter.dtype else ""
+    read = f"reader.read(p.{parameter.name}{dtype});"
+    if parameter.default is None:
+        return f"  {read}"
+    if parameter.default in ("[]", "None"):
+        return f"  if (reader.more()) {read}"
+    return f"  if (reader.more()) {read} else p.{parameter.name} = {parameter.default.lower()};"

@@ -1,0 +1,102 @@
+// What stands between ExecuTorch and a kernel. The generated part names each op's arguments.
+#pragma once
+
+#include <executorch/runtime/core/function_ref.h>
+#include <executorch/runtime/kernel/kernel_runtime_context.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+
+#include <vector>
+
+extern "C" {
+#include "sw_ops.h"
+}
+
+namespace stagewise {
+
+using executorch::aten::ScalarType;
+using executorch::runtime::EValue;
+using executorch::runtime::Kernel;
+using Context = executorch::runtime::KernelRuntimeContext;
+using Stack = executorch::runtime::Span<EValue *>;
+
+constexpr ScalarType kAnyType = ScalarType::Undefined;
+
+// Reads a call's arguments in order, and keeps the first thing that is wrong with them.
+class Reader {
+public:
+  Reader(Stack stack, bool takes_channels_last);
+
+  // False once only the result is left: an older file has no trailing arguments.
+  bool more() const { return next_ + kResultSlots < stack_.size(); }
+  void read(int32_t &value);
+  void read(float &value);
+  void read(sw_ints &list);
+  void read(sw_floats &list);
+  void read(sw_tensor &tensor, ScalarType type);
+  void read(sw_tensors &list, ScalarType type);
+  // Describes the result, after giving it `shape` if there is one.
+  void read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shape);
+
+  bool require(bool condition, const char *problem);
+  const char *problem() const { return problem_; }
+
+private:
+  // The `out` argument, and the same tensor again as the return value.
+  static constexpr size_t kResultSlots = 2;
+
+  EValue &take();
+  int32_t narrow(int64_t value);
+  void describe(const executorch::aten::Tensor &from, ScalarType type, sw_tensor &to);
+
+  Stack stack_;
+  size_t next_ = 0;
+  bool takes_channels_last_;
+  const char *problem_ = nullptr;
+  std::vector<sw_tensor> list_;
+};
+
+enum InstructionSet { kPortable, kAvx2 };
+
+template <typename Params> struct Variant {
+  InstructionSet set;
+  sw_plan (*plan)(const Params *);
+  void (*run)(const Params *, int32_t, int32_t, void *);
+};
+
+bool is_usable(InstructionSet set);
+void fail(Context &context, const char *op, const char *problem);
+// Runs a plan's items, on ExecuTorch's threads when there is enough work.
+void run_items(Context &context, const char *op, const sw_plan &plan,
+               executorch::runtime::FunctionRef<void(int32_t, int32_t, void *)> run);
+
+// Checks a call, then runs it on the first variant that this CPU has and that takes it.
+template <typename Params, size_t Count>
+void call(Context &context, const char *op, Reader &reader, Params &params, ScalarType result,
+          const char *(*check)(const Params *, sw_ints *), const Variant<Params> (&variants)[Count]) {
+  sw_ints shape{};
+  reader.require(!reader.more(), "it has more arguments than this version of Stagewise knows");
+  reader.read_result(params.out, result, nullptr);
+  if (!reader.problem()) {
+    const char *problem = check(&params, &shape);
+    if (reader.require(!problem, problem)) reader.read_result(params.out, result, &shape);
+  }
+  if (reader.problem()) return fail(context, op, reader.problem());
+  if (sw_elements(&params.out) == 0) return;
+  for (const auto &variant : variants) {
+    const sw_plan plan = is_usable(variant.set) ? variant.plan(&params) : sw_decline();
+    if (plan.items >= 0)
+      return run_items(context, op, plan, [&](int32_t begin, int32_t end, void *scratch) { variant.run(&params, begin, end, scratch); });
+  }
+}
+
+// Generated: every op's entry point.
+executorch::runtime::Span<const Kernel> kernels();
+
+} // namespace stagewise
+
+extern "C" {
+// Registers the kernels with ExecuTorch, unless they are there already. Returns its error code.
+int stagewise_register_kernels(void);
+// Makes every op run its portable kernel, or lets the CPU decide again.
+void stagewise_force_portable(int on);
+}

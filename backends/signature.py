@@ -1,0 +1,187 @@
+"""What a compiled model takes and returns, and the check of each call against it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagewise.backends.arithmetic import Affine
+from stagewise.backends.errors import ProgramError
+from stagewise.backends.structure import Structure, tensors_in
+
+
+@dataclass(frozen=True)
+class DynamicAxis:
+    """An axis whose size may vary. On an input it is `factor * symbol + offset`."""
+
+    axis: int
+    low: int
+    high: int
+    symbol: str = ""
+    factor: int = 1
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One input or output. `shape` holds the upper bound of each dynamic axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    channels_last: bool = False
+    dynamic: tuple[DynamicAxis, ...] = ()
+    affine: Affine | None = None
+
+    @property
+    def scale(self) -> float | None:
+        return self.affine.scale if self.affine else None
+
+    @property
+    def zero_point(self) -> int | None:
+        return self.affine.zero_point if self.affine else None
+
+    def quantize(self, x: Tensor) -> Tensor:
+        """The integers that stand for the real values `x`."""
+        return self._quantization().quantize(torch.as_tensor(x))
+
+    def dequantize(self, q: Tensor) -> Tensor:
+        """The real values that the integers `q` stand for."""
+        return self._quantization().dequantize(torch.as_tensor(q))
+
+    def _quantization(self) -> Affine:
+        if self.affine is None:
+            raise ProgramError(
+                f"{self.name} is {dtype_name(self.dtype)}, not quantized. "
+                "Compile with quantized_io=True for integer inputs and outputs."
+            )
+        return self.affine
+
+    def __str__(self) -> str:
+        sizes = [str(size) for size in self.shape]
+        for each in self.dynamic:
+            sizes[each.axis] = f"{each.low}..{each.high}"
+        return f"{dtype_name(self.dtype)}[{', '.join(sizes)}]"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"dtype": dtype_name(self.dtype)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "TensorInfo":
+        return cls(
+            data["name"],
+            tuple(data["shape"]),
+            getattr(torch, data["dtype"]),
+            data["channels_last"],
+            tuple(DynamicAxis(**axis) for axis in data["dynamic"]),
+            data["affine"] and Affine(**data["affine"]),
+        )
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    #: Each argument's structure. The first `positional` of them may be given by position.
+    arguments: Mapping[str, Structure] = field(default_factory=dict)
+    positional: int = 0
+    result: Structure = field(default_factory=dict)
+
+    def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        """A call's tensors in the order of `inputs`, with their shapes not yet checked."""
+        given = dict(zip(self.arguments, args, strict=False), **kwargs)
+        count = len(args) + len(kwargs)
+        if (
+            len(args) > self.positional
+            or count != len(given)
+            or given.keys() != self.arguments.keys()
+        ):
+            names = list(self.arguments)
+            names[self.positional :] = [f"{name}=" for name in names[self.positional :]]
+            keywords = f", with the keywords {', '.join(kwargs)}" if kwargs else ""
+            raise ProgramError(
+                f"the model takes {len(names)} input{'s' * (len(names) != 1)} "
+                f"({', '.join(names)}), but got {count}{keywords}."
+            )
+        flat: list[Any] = [None] * len(self.inputs)
+        for name, structure in self.arguments.items():
+            for index, value in tensors_in(structure, given[name], name):
+                flat[index] = value if isinstance(value, Tensor) else self._tensor(index, value)
+        return flat
+
+    def _tensor(self, index: int, value: Any) -> Tensor:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+        info = self.inputs[index]
+        raise ProgramError(
+            f"input {info.name} must be a tensor, {info}, but got a {type(value).__name__}."
+        )
+
+    def check(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The tensors in the memory order that the model takes, once all of them fit it."""
+        symbols: dict[str, tuple[int, str]] = {}
+        arranged = []
+        for info, tensor in zip(self.inputs, tensors, strict=True):
+            if tensor.dtype != info.dtype:
+                hint = " Its quantize() method converts real values." if info.affine else ""
+                raise ProgramError(
+                    f"input {info.name} must have dtype {dtype_name(info.dtype)}, "
+                    f"but has {dtype_name(tensor.dtype)}.{hint}"
+                )
+            if not tensor.is_cpu or tensor.layout != torch.strided:
+                raise ProgramError(f"input {info.name} must be a dense tensor on the CPU.")
+            if info.dynamic or tensor.shape != info.shape:
+                _check_shape(info, tensor.shape, symbols)
+            arranged.append(_arrange(tensor, info.channels_last))
+        return arranged
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "inputs": [info.to_json() for info in self.inputs],
+            "outputs": [info.to_json() for info in self.outputs],
+            "arguments": self.arguments,
+            "positional": self.positional,
+            "result": self.result,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Signature":
+        inputs, outputs = (tuple(map(TensorInfo.from_json, data[k])) for k in ("inputs", "outputs"))
+        return cls(inputs, outputs, data["arguments"], data["positional"], data["result"])
+
+
+def _arrange(tensor: Tensor, channels_last: bool) -> Tensor:
+    """The runtime reads strides even on axes of size 1, which `contiguous()` leaves as they are."""
+    if channels_last:
+        return _arrange(tensor.permute(0, 2, 3, 1), False).permute(0, 3, 1, 2)
+    return tensor.contiguous().view(-1).view(tensor.shape)
+
+
+def _check_shape(info: TensorInfo, shape: torch.Size, symbols: dict[str, tuple[int, str]]) -> None:
+    dynamic = {each.axis: each for each in info.dynamic}
+    if len(shape) != len(info.shape) or any(
+        size != info.shape[axis] for axis, size in enumerate(shape) if axis not in dynamic
+    ):
+        raise ProgramError(
+            f"input {info.name} must be {info}, but has the shape {list(shape)}. "
+            "For sizes that vary, compile with dynamic_shapes."
+        )
+    for axis, each in dynamic.items():
+        where, size = f"dimension {axis} of input {info.name}", shape[axis]
+        if not each.low <= size <= each.high:
+            bound = f"upper bound {each.high}" if size > each.high else f"lower bound {each.low}"
+            raise ProgramError(f"{where} is {size}, which is past its {bound}.")
+        value, rest = divmod(size - each.offset, each.factor)
+        if rest:
+            raise ProgramError(f"{where} must be {each.factor} * n + {each.offset}, but is {size}.")
+        known, source = symbols.setdefault(each.symbol, (value, where))
+        if known != value:
+            expected = known * each.factor + each.offset
+            raise ProgramError(f"{where} must be {expected} to match {source}, but is {size}.")

@@ -1,0 +1,147 @@
+"""The observers that choose each scale and zero point. docs/quantization.md has the method."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchao.quantization.pt2e import ObserverBase
+
+from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN
+
+#: Scales stay above this, so that the product of two is a normal float32.
+LEAST_SCALE = 2.0**-60
+#: The scale of a tensor that was always zero. It is small, since biases are stored relative to it.
+_IDLE_SCALE = 2.0**-12
+_STEPS = INT8_MAX - INT8_MIN
+
+_BINS = 4096
+#: Samples are outliers when their peak is this many times that of all the others...
+_OUTLIER_RATIO = 3.0
+#: ...and they are at most this share of the samples.
+_OUTLIER_SHARE = 0.1
+#: Unseen data reaches further than the samples did, so their clipping error counts extra.
+_CLIP_WEIGHT = 2.0
+
+
+def affine_parameters(low: float, high: float) -> tuple[Tensor, Tensor]:
+    """The scale and zero point that cover a range, and hold zero exactly."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    scale = max((high - low) / _STEPS, LEAST_SCALE) if high > low else _IDLE_SCALE
+    zero_point = min(INT8_MIN + round(-low / scale), INT8_MAX)
+    return torch.tensor([scale]), torch.tensor([zero_point])
+
+
+@dataclass(frozen=True)
+class _Octave:
+    """The samples whose peak lies within one power of two, and their non-zero values."""
+
+    samples: int
+    low: float
+    high: float
+    counts: Tensor
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
+
+
+class RangeObserver(ObserverBase):
+    """Sets aside outlying samples, then takes the range with the least squared error.
+
+    Each octave of sample peaks has its own histogram. So nothing is ever re-binned, the order of
+    the samples does not matter, and memory does not grow with their number.
+    """
+
+    def __init__(self, dtype: torch.dtype = torch.int8, **_: Any) -> None:
+        super().__init__(dtype)
+        self.qscheme, self.quant_min, self.quant_max = torch.per_tensor_affine, INT8_MIN, INT8_MAX
+        #: A shared observer sees several tensors of each sample.
+        self.calls_per_sample = 1
+        self.samples = 0
+        self.is_finite = True
+        self._pending: list[Tensor] = []
+        self._octaves: dict[int, _Octave] = {}
+        self._chosen: tuple[float, float] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._pending.append(x.detach())
+        if len(self._pending) == self.calls_per_sample:
+            tensors, self._pending = self._pending, []
+            self._record([tensor for tensor in tensors if tensor.numel()])
+        return x
+
+    def _record(self, tensors: list[Tensor]) -> None:
+        self.samples, self._chosen = self.samples + 1, None
+        ends = [0.0, *(float(end) for tensor in tensors for end in torch.aminmax(tensor))]
+        if not all(map(math.isfinite, ends)):
+            self.is_finite = False
+            return
+        low, high = min(ends), max(ends)
+        if max(-low, high) < LEAST_SCALE:
+            return
+        exponent = math.frexp(max(-low, high))[1]
+        counts = torch.zeros(_BINS, dtype=torch.float64)
+        for tensor in tensors:
+            counts += torch.histc(tensor * 2.0**-exponent, _BINS, -1, 1)
+            counts[_BINS // 2] -= tensor.numel() - int(tensor.count_nonzero())
+        octave = self._octaves.get(exponent, _Octave(0, 0.0, 0.0, torch.zeros(())))
+        self._octaves[exponent] = _Octave(
+            octave.samples + 1, min(octave.low, low), max(octave.high, high), octave.counts + counts
+        )
+
+    def _typical_octaves(self) -> dict[int, _Octave]:
+        exponents = sorted(self._octaves)
+        octaves = [self._octaves[exponent] for exponent in exponents]
+        allowed = _OUTLIER_SHARE * sum(octave.samples for octave in octaves)
+        for kept in range(1, len(octaves)):
+            is_few = sum(octave.samples for octave in octaves[kept:]) <= allowed
+            if is_few and octaves[kept].peak > _OUTLIER_RATIO * octaves[kept - 1].peak:
+                return dict(zip(exponents[:kept], octaves, strict=False))
+        return dict(zip(exponents, octaves, strict=True))
+
+    def _choose_range(self) -> tuple[float, float]:
+        octaves = self._typical_octaves()
+        if not octaves:
+            return 0.0, 0.0
+        centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
+        counts = torch.cat([octave.counts for octave in octaves.values()])
+        values = torch.cat([centres * 2.0**exponent for exponent in octaves])[counts > 0]
+        counts = counts[counts > 0]
+        shares = torch.logspace(0, -2, 128, dtype=torch.float64)
+        lows = min(octave.low for octave in octaves.values()) * shares
+        highs = max(octave.high for octave in octaves.values()) * shares
+        values = values.clamp(lows[0], highs[0])
+        below = (lows[:, None] - values).clamp_(min=0).square_() @ counts
+        above = (values - highs[:, None]).clamp_(min=0).square_() @ counts
+        rounding = ((highs - lows[:, None]) / _STEPS).square() / 12 * counts.sum()
+        best = int((rounding + _CLIP_WEIGHT * (below[:, None] + above)).argmin())
+        return float(lows[best // len(shares)]), float(highs[best % len(shares)])
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        self._chosen = self._chosen or self._choose_range()
+        return affine_parameters(*self._chosen)
+
+
+class WeightObserver(ObserverBase):
+    """Symmetric, over the latest weight's whole range: one scale, or one along `ch_axis`."""
+
+    def __init__(
+        self, qscheme: torch.qscheme, axis: int, dtype: torch.dtype = torch.int8, **_: Any
+    ) -> None:
+        super().__init__(dtype)
+        self.qscheme, self.ch_axis = qscheme, axis
+        self.quant_min, self.quant_max = -INT8_MAX, INT8_MAX
+        self._weight = torch.zeros(1, 1)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        self._weight = weight.detach()
+        return weight
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        peaks = self._weight.abs().movedim(self.ch_axis, 0).flatten(1).amax(1)
+        if self.qscheme == torch.per_tensor_symmetric:
+            peaks = peaks.amax(0, keepdim=True)
+        scales = (peaks / INT8_MAX).clamp(min=LEAST_SCALE)
+        return scales, torch.zeros(len(scales), dtype=torch.int64)

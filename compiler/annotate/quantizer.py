@@ -1,0 +1,178 @@
+"""Stagewise's PT2E quantizer: a generic driver over the ops' declarations."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import quantizer as pt2e
+
+from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN, INT32_MAX, INT32_MIN
+from stagewise.backends.errors import CompileError
+from stagewise.backends.ops._declaration import Role
+from stagewise.compiler.annotate.observers import RangeObserver, WeightObserver
+from stagewise.compiler.annotate.selection import Selected, select
+from stagewise.compiler.annotate.simulators import RangeSimulator, WeightSimulator
+from stagewise.compiler.graph.nodes import value_of
+from stagewise.compiler.graph.origin import origin_of
+
+SCHEMES = ("int8", "int8_per_tensor", "float")
+
+Key = str | type[nn.Module]
+_ANNOTATION = "quantization_annotation"
+
+
+class Quantizer(pt2e.Quantizer):
+    """Gives each layer a scheme: `scheme`, unless a key of `overrides` matches it.
+
+    A key is a module path, a glob over paths, or a module type, and covers all that runs inside
+    a module that it matches. The innermost match wins; for one module a path beats a glob, and a
+    glob a type.
+    """
+
+    def __init__(self, scheme: str = "int8", overrides: Mapping[Any, str] | None = None) -> None:
+        super().__init__()
+        if overrides is not None and not isinstance(overrides, Mapping):
+            raise CompileError("annotate", "overrides must map module paths or types to schemes.")
+        self._scheme, self._overrides = scheme, dict(overrides or {})
+        for name in (scheme, *self._overrides.values()):
+            if name not in SCHEMES:
+                raise CompileError(
+                    "annotate", f"unknown scheme {name!r}. Choose from: {', '.join(SCHEMES)}."
+                )
+        for key in self._overrides:
+            if not isinstance(key, str) and not (isinstance(key, type) and issubclass(key, nn.Module)):
+                raise CompileError(
+                    "annotate", f"the override {key!r} is not a module path, a glob or a module type."
+                )
+
+    @property
+    def scheme(self) -> str:
+        return self._scheme
+
+    @property
+    def overrides(self) -> Mapping[Key, str]:
+        return MappingProxyType(self._overrides)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Quantizer):
+            return NotImplemented
+        return (self._scheme, self._overrides) == (other._scheme, other._overrides)
+
+    def __hash__(self) -> int:
+        return hash((self._scheme, frozenset(self._overrides.items())))
+
+    def __repr__(self) -> str:
+        entries = ", ".join(f"{_show(key)}: {scheme!r}" for key, scheme in self._overrides.items())
+        return f"Quantizer({self._scheme!r}{f', overrides={{{entries}}}' if entries else ''})"
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        schemes = self._schemes(model)
+        for node, scheme in schemes.items():
+            node.meta["scheme"] = scheme
+        for each in select(model.graph, schemes):
+            _annotate(each, schemes[each.pattern.node], bool(model.meta.get("training")))
+        return model
+
+    def validate(self, model: GraphModule) -> None:
+        """`fuse` reports whatever stayed float."""
+
+    def _schemes(self, model: GraphModule) -> dict[Node, str]:
+        types = model.meta.get("module_types", {})
+        used: set[Key] = set()
+        schemes = {}
+        for node in model.graph.nodes:
+            if node.op == "call_function":
+                stack = dict((node.meta.get("nn_module_stack") or {}).values())
+                ranked = [
+                    (rank, key)
+                    for depth, path in enumerate(_enclosing(origin_of(node).modules))
+                    for key in self._overrides
+                    if (rank := _rank(key, depth, path, types.get(path) or [stack.get(path)]))
+                ]
+                used.update(key for _, key in ranked)
+                best = max(ranked, key=lambda pair: pair[0], default=None)
+                schemes[node] = self._overrides[best[1]] if best else self._scheme
+        for key in self._overrides:
+            if key not in used:
+                raise _unused_override(key, types)
+        return schemes
+
+
+def _enclosing(modules: Sequence[str]) -> list[str]:
+    """With the containers, such as a `ModuleList`, that hold a module but are never called."""
+    parts = [path.split(".") for path in modules]
+    return list(dict.fromkeys(".".join(p[: n + 1]) for p in parts for n in range(len(p))))
+
+
+def _rank(key: Key, depth: int, path: str, classes: Sequence[Any]) -> tuple[Any, ...] | None:
+    """How specifically a key matches a module, if it does. It never rests on the keys' order."""
+    if isinstance(key, type):
+        name = f"{key.__module__}.{key.__qualname__}"
+        return (depth, 0, -classes.index(name), name) if name in classes else None
+    return (depth, 1 + (key == path), len(key), key) if key == path or fnmatchcase(path, key) else None
+
+
+def _unused_override(key: Key, types: Mapping[str, Sequence[str]]) -> CompileError:
+    if any(_rank(key, 0, path, classes) for path, classes in types.items()):
+        return CompileError(
+            "annotate",
+            f"the override {_show(key)} matches only modules that have no op left: they are "
+            "never called, or decompose folded or removed them. Name the layer that computes.",
+        )
+    paths = [path for path in types if path]
+    listed = ", ".join(paths[:12]) + (", ..." if len(paths) > 12 else "")
+    return CompileError(
+        "annotate", f"the override {_show(key)} matches no module. The model has: {listed or 'none'}."
+    )
+
+
+def _show(key: Key) -> str:
+    return repr(key) if isinstance(key, str) else key.__name__
+
+
+def _annotate(selected: Selected, scheme: str, training: bool) -> None:
+    pattern, node = selected.pattern, selected.pattern.node
+    activation = pt2e.QuantizationSpec(
+        torch.int8,
+        RangeSimulator if training else RangeObserver,
+        INT8_MIN,
+        INT8_MAX,
+        torch.per_tensor_affine,
+    )
+    operands = list(pattern.operands(Role.OBSERVED, Role.SHARED))
+    output: Any = pt2e.SharedQuantizationSpec((operands[0], node)) if pattern.shares else activation
+    inputs = dict.fromkeys(operands, output) | {operands[0]: activation}
+
+    for weight in pattern.operands(Role.WEIGHT):
+        per_channel = scheme == "int8"
+        qscheme = torch.per_channel_symmetric if per_channel else torch.per_tensor_symmetric
+        observer = WeightSimulator if training else WeightObserver
+        axis = pattern.op.weights.axis(pattern.call)
+        inputs[weight] = pt2e.QuantizationSpec(
+            torch.int8, observer.with_args(axis=axis), -INT8_MAX, INT8_MAX, qscheme, axis
+        )
+        for bias in pattern.operands(Role.BIAS):
+            inputs[bias] = pt2e.DerivedQuantizationSpec(
+                [(operands[0], node), (weight, node)],
+                partial(_bias_parameters, channels=len(value_of(bias))),
+                torch.int32,
+                INT32_MIN,
+                INT32_MAX,
+                torch.per_channel_symmetric,
+                ch_axis=0,
+            )
+
+    node.meta[_ANNOTATION] = pt2e.QuantizationAnnotation(inputs, _annotated=True)
+    annotation = pt2e.QuantizationAnnotation(_annotated=True)
+    selected.last.meta.setdefault(_ANNOTATION, annotation).output_qspec = output
+
+
+def _bias_parameters(observers: Sequence[Any], channels: int) -> tuple[Tensor, Tensor]:
+    input_scale, weight_scales = (observer.calculate_qparams()[0] for observer in observers)
+    scales = (input_scale * weight_scales).repeat(channels // len(weight_scales))
+    return scales, torch.zeros(channels, dtype=torch.int64)

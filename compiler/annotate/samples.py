@@ -1,0 +1,74 @@
+"""From the user's calibration data to calls that fit the model."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stagewise.backends.errors import CompileError, ProgramError
+from stagewise.backends.signature import Signature, TensorInfo
+
+
+def as_samples(data: Any) -> Iterable[Any]:
+    if isinstance(data, Tensor | np.ndarray | Mapping):
+        return [data]
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes):
+        raise CompileError(
+            "calibrate",
+            "the calibration data must be a tensor, or an iterable of tensors, tuples or dicts, "
+            f"but got {type(data).__name__}.",
+        )
+    return data
+
+
+def calls_for(signature: Signature, sample: Any, index: int) -> list[list[Tensor]]:
+    """One sample's tensors, cut into the batches that the model takes."""
+    try:
+        tensors = _gather(signature, sample)
+        for info, tensor in zip(signature.inputs, tensors, strict=True):
+            if tensor.isnan().any() or tensor.isposinf().any():
+                raise ProgramError(f"input {info.name} is not finite: it holds NaN or infinity.")
+        return [signature.check(batch) for batch in _split(signature.inputs, tensors)]
+    except ProgramError as error:
+        raise CompileError("calibrate", f"calibration sample {index}: {error}") from None
+
+
+def _gather(signature: Signature, sample: Any) -> list[Tensor]:
+    if isinstance(sample, Mapping):
+        only_argument = len(signature.arguments) == 1 and set(sample) != set(signature.arguments)
+        args, kwargs = ((sample,), {}) if only_argument else ((), sample)
+    else:
+        args, kwargs = (sample if isinstance(sample, tuple | list) else (sample,)), {}
+    # Arguments that hold no tensor were fixed at capture, so a sample need not repeat them.
+    fixed = {
+        name: structure["constant"]
+        for name, structure in list(signature.arguments.items())[len(args) :]
+        if "constant" in structure
+    }
+    try:
+        return signature.gather(args, fixed | dict(kwargs))
+    except ProgramError as error:
+        if len(args) > len(signature.arguments):
+            raise ProgramError(f"{error} If the samples come with labels, drop them.") from None
+        raise
+
+
+def _split(infos: Iterable[TensorInfo], tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Inputs whose first axis is the example's, such as a mask, go whole into every batch."""
+    cut = {}
+    for index, (info, tensor) in enumerate(zip(infos, tensors, strict=True)):
+        if not info.shape or tensor.dim() != len(info.shape):
+            continue
+        is_fixed = all(axis.axis != 0 for axis in info.dynamic)
+        if len(tensor) > info.shape[0] or (is_fixed and len(tensor) < info.shape[0]):
+            cut[index] = (len(tensor), info.shape[0])
+    if len(set(cut.values())) != 1:
+        yield tensors
+        return
+    ((rows, batch),) = set(cut.values())
+    # A short last batch is filled up from the start.
+    for start in range(0, rows, batch):
+        picked = torch.arange(start, start + batch) % rows
+        yield [x[picked] if index in cut else x for index, x in enumerate(tensors)]

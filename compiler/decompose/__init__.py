@@ -1,0 +1,71 @@
+"""Stage 1: one canonical form in functional ATen, whatever the model's source."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stagewise.backends.quiet import quiet_libraries
+from stagewise.compiler.decompose import attention, batch_norm, canonical, movement
+from stagewise.compiler.decompose.capture import capture
+from stagewise.compiler.decompose.functional import make_functional
+from stagewise.compiler.graph.constants import finish_folding, fold_constants
+from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.stage import Stage
+
+REWRITES = (
+    canonical.remove_copies,
+    canonical.remove_dropout,
+    attention.split_attention,
+    fold_constants,
+    canonical.rename_aliases,
+    canonical.drop_unused_indices,
+    canonical.name_convolution,
+    canonical.spell_out_padding,
+    canonical.matmul_to_linear,
+    canonical.inline_scalars,
+    canonical.divide_to_multiply,
+    movement.stack_to_cat,
+    movement.drop_empty_parts,
+    movement.pieces_to_slices,
+    movement.expand_to_repeat,
+    movement.name_padding,
+    movement.transposes_to_permute,
+    movement.views_to_reshape,
+    movement.read_sizes_from_inputs,
+    movement.remove_idle_movement,
+    canonical.fold_added_bias,
+    batch_norm.fold_batch_norm,
+    batch_norm.batch_norm_to_depthwise,
+    finish_folding,
+    fold_constants,
+    canonical.unshare_constants,
+)
+
+
+@dataclass(repr=False, eq=False)
+class Decomposed(Stage):
+    """The float model in canonical form."""
+
+
+def decompose(
+    model: Any,
+    inputs: tuple[Any, ...],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    training: bool = False,
+    skip: Collection[str] = (),
+) -> Decomposed:
+    """Capture a model and bring it to the one form that the later stages know.
+
+    `model` is an `nn.Module`, an `ExportedProgram` or a TorchScript module, and `inputs` a tuple
+    of example inputs. `dynamic_shapes` is `torch.export`'s. With `training=True` the result can
+    be trained: dropout stays, and BatchNorm keeps live statistics.
+    """
+    skip = check_skip("decompose", skip)
+    with quiet_libraries():
+        module, signature = capture(model, inputs, kwargs or {}, dynamic_shapes, training)
+        module, fired = make_functional(module)
+        fired += run_rewrites("decompose", module, REWRITES, skip)
+        return Decomposed(clone(module, own_tensors=False), signature, fired)

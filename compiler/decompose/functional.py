@@ -1,0 +1,108 @@
+"""Brings a captured graph to eval mode, with no op that writes in place."""
+
+import warnings
+from collections import Counter
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from stagewise.backends.errors import CompileError, CompileWarning, first_line
+from stagewise.compiler.graph.modules import as_exported_program, clone
+from stagewise.compiler.graph.nodes import aten, call_of, op_name, schema_of
+from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
+
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+
+
+@torch.library.custom_op("stagewise::dropout", mutates_args=())
+def _dropout(x: Tensor, name: str, probability: float) -> Tensor:
+    """Marks a dropout, whose ATen op would not survive functionalization."""
+    return x.clone()
+
+
+_dropout.register_fake(lambda x, name, probability: torch.empty_like(x))
+DROPOUT = torch.ops.stagewise.dropout.default
+
+
+def _warn_of_train_mode(editor: Editor) -> None:
+    if not editor.module.meta["training"] and not editor.module.meta.get("warned"):
+        editor.module.meta["warned"] = True
+        warnings.warn(
+            f"The model was captured in train mode ({op_name(editor.visiting)} "
+            f"{origin_of(editor.visiting)}), and is compiled as in eval mode.",
+            CompileWarning,
+            stacklevel=2,
+        )
+
+
+@rewrite(*(getattr(aten, name + end).default for name in _DROPOUTS for end in ("", "_")))
+def mark_dropout(node: Node, editor: Editor) -> Node:
+    x, probability, active = call_of(node).args.values()
+    if active and probability:
+        _warn_of_train_mode(editor)
+    if not editor.module.meta["training"]:
+        return x
+    return editor.call(DROPOUT, x, op_name(node).rstrip("_"), float(probability))
+
+
+@rewrite(aten.batch_norm.default)
+def use_running_statistics(node: Node, editor: Editor) -> Node | None:
+    call = call_of(node)
+    if not call["training"] or call["running_mean"] is None:
+        return None
+    _warn_of_train_mode(editor)
+    return editor.call(aten.batch_norm.default, *{**call.args, "training": False}.values())
+
+
+@rewrite(aten.add_.Tensor)
+def drop_batch_counters(node: Node, editor: Editor) -> bool:
+    counter = node.all_input_nodes[0]
+    if counter.op != "get_attr" or not str(counter.target).endswith("num_batches_tracked"):
+        return False
+    editor.replace(node, counter)
+    return True
+
+
+@rewrite(aten._assert_tensor_metadata.default)
+def drop_metadata_assertions(node: Node, editor: Editor) -> bool:
+    return True
+
+
+@rewrite(aten.copy_.default)
+def drop_write_backs(node: Node, editor: Editor) -> bool:
+    """A program leaves its caller's inputs alone, even where the model wrote to them."""
+    written = node.all_input_nodes[0]
+    if written.op == "get_attr":
+        raise CompileError(
+            "decompose",
+            f"the model updates {written.target} {origin_of(node.all_input_nodes[-1])}, and "
+            "Stagewise keeps no state between calls. Make it an input and an output instead.",
+        )
+    return True
+
+
+def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
+    """Retraces only a graph that needs it, since that is the slowest step of the stage."""
+    eval_mode = (mark_dropout, use_running_statistics, drop_batch_counters)
+    fired = run_rewrites("decompose", module, eval_mode)
+    if any(map(_needs_retrace, module.graph.nodes)):
+        try:
+            program = as_exported_program(module, keep_fixed_inputs=True).run_decompositions({})
+        except Exception as error:
+            raise CompileError(
+                "decompose", f"cannot remove the model's in-place ops ({first_line(error)})."
+            ) from error
+        retraced = program.module(check_guards=False)
+        retraced.graph.set_codegen(module.graph._codegen)
+        retraced.meta, retraced.training = module.meta, module.training
+        module = clone(retraced, own_tensors=False)
+    fired += run_rewrites("decompose", module, (drop_write_backs, drop_metadata_assertions))
+    return module, fired
+
+
+def _needs_retrace(node: Node) -> bool:
+    schema = schema_of(node)
+    return bool(schema and schema.is_mutable) or op_name(node) in _WRAPPERS

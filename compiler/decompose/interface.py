@@ -1,0 +1,84 @@
+"""The `Signature` of a captured graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from stagewise.backends.errors import CompileError
+from stagewise.backends.ops._match import upper_bound
+from stagewise.backends.signature import DynamicAxis, Signature, TensorInfo
+from stagewise.backends.structure import Slot, Structure, describe
+from stagewise.compiler.graph.modules import inputs_of, outputs_of
+from stagewise.compiler.graph.nodes import is_tensor, value_of
+from stagewise.compiler.graph.sizes import is_dynamic, linear_form
+
+#: Stands for the upper bound of a size that has none. `lower` refuses such a size.
+UNBOUNDED = 2**31 - 1
+
+
+def signature_of(
+    module: GraphModule, positional: Sequence[str], channels_last: Sequence[bool] = ()
+) -> Signature:
+    placeholders = list(module.graph.find_nodes(op="placeholder"))
+    if any(is_dynamic(value_of(node)) for node in placeholders):
+        raise CompileError("decompose", "an integer input cannot be dynamic. Pass it as a tensor.")
+    args, kwargs = _with_slots(placeholders, module._in_spec, is_tensor)
+    given = dict(zip(positional, args, strict=False), **kwargs)
+    names = dict.fromkeys((*positional, *given))
+    results = [node for node in outputs_of(module.graph) if isinstance(node, Node)]
+    result = _with_slots(outputs_of(module.graph), module._out_spec, results.__contains__)
+    return Signature(
+        inputs=tuple(
+            _info(node.name, value_of(node), any(channels_last[index : index + 1]), module)
+            for index, node in enumerate(inputs_of(module.graph))
+        ),
+        outputs=tuple(
+            _info(f"output_{index}", value_of(node), False, None)
+            for index, node in enumerate(results)
+        ),
+        arguments={name: _describe(given[name], f"the input {name}") for name in names},
+        positional=len(positional),
+        result=_describe(result, "the model's result"),
+    )
+
+
+def _with_slots(leaves: Sequence[Any], spec: Any, is_slot: Any) -> Any:
+    slots = map(Slot, range(len(leaves)))
+    flat = [next(slots) if is_slot(leaf) else value_of(leaf) for leaf in leaves]
+    return pytree.tree_unflatten(flat, spec)
+
+
+def _describe(tree: Any, what: str) -> Structure:
+    try:
+        return describe(tree)
+    except TypeError as error:
+        raise CompileError(
+            "decompose",
+            f"{what} holds a {error}, which a .pte cannot describe. "
+            "Use tensors, numbers, tuples, lists, dicts and dataclasses.",
+        ) from None
+
+
+def _info(name: str, value: Any, channels_last: bool, module: GraphModule | None) -> TensorInfo:
+    """`module` is given for an input, whose sizes have declared ranges."""
+    if not isinstance(value, Tensor):
+        raise CompileError(
+            "decompose",
+            f"{name} is a number computed at run time, and a program returns only tensors. "
+            "Wrap it in torch.tensor().",
+        )
+    shape = tuple(int(min(upper_bound(size), UNBOUNDED)) for size in value.shape)
+    dynamic = []
+    for axis, size in enumerate(value.shape):
+        if is_dynamic(size) and module is None:
+            dynamic.append(DynamicAxis(axis, 0, shape[axis]))
+        elif is_dynamic(size) and module is not None:
+            symbol, factor, offset = linear_form(size)
+            least = int(module.meta["range_constraints"][symbol].lower)
+            # Export assumes sizes of 2 and more while tracing, yet its graphs hold for 1.
+            low = max((least if least > 2 else min(least, 1)) * factor + offset, 1)
+            dynamic.append(DynamicAxis(axis, low, shape[axis], str(symbol), factor, offset))
+    return TensorInfo(name, shape, value.dtype, channels_last, tuple(dynamic))

@@ -1,0 +1,182 @@
+"""Data movement, brought to reshape, permute, slice, cat, repeat and pad."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from stagewise.backends.ops._match import is_one, upper_bound
+from stagewise.compiler.graph.nodes import SIZE_READS, aten, call_of, calls, op_name, value_of
+from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.sizes import (
+    UnknownSizeError,
+    is_dynamic,
+    size_argument,
+    size_arguments,
+)
+
+_VIEWS = (
+    *(aten.view.default, aten.view_copy.default, aten._unsafe_view.default, aten.reshape.default),
+    *(aten.view_as.default, aten.reshape_as.default, aten.ravel.default),
+    *(aten.flatten.using_ints, aten.unflatten.int, aten.unsqueeze.default),
+    *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
+    *(aten.unsqueeze_copy.default, aten.squeeze_copy.dim, aten.squeeze_copy.dims),
+)
+_TRANSPOSES = (
+    *(aten.t.default, aten.transpose.int, aten.swapaxes.default, aten.swapdims.default),
+    *(aten.numpy_T.default, aten.mT.default, aten.permute_copy.default),
+    *(aten.movedim.int, aten.movedim.intlist, aten.moveaxis.int, aten.moveaxis.intlist),
+)
+_SPLITS = (
+    *(aten.split.Tensor, aten.split.sizes, aten.split_with_sizes.default, aten.chunk.default),
+    *(aten.unsafe_split.Tensor, aten.unsafe_chunk.default, aten.tensor_split.sections),
+    *(aten.split_copy.Tensor, aten.split_with_sizes_copy.default),
+)
+_UNBINDS = (aten.unbind.int, aten.unbind_copy.int)
+_PADS = {
+    aten.constant_pad_nd.default: "constant",
+    **{getattr(aten, f"reflection_pad{rank}d").default: "reflect" for rank in (1, 2, 3)},
+    **{getattr(aten, f"replication_pad{rank}d").default: "replicate" for rank in (1, 2, 3)},
+}
+
+
+def reshape(editor: Editor, x: Node, shape: Any) -> Node:
+    """A leading size that is kept is written as -1, so the module also takes other batches."""
+    source = value_of(x).shape
+    free = [axis for axis, size in enumerate(shape) if is_dynamic(size)]
+    if not free and len(source) and len(shape) and statically_known_true(source[0] == shape[0]):
+        free = [0]
+    if len(free) != 1 or upper_bound(value_of(x).numel()) == 0:
+        return editor.call(aten.reshape.default, x, size_arguments(editor, shape))
+    sizes = [-1 if axis in free else int(size) for axis, size in enumerate(shape)]
+    return editor.call(aten.reshape.default, x, sizes)
+
+
+@rewrite(*_VIEWS)
+def views_to_reshape(node: Node, editor: Editor) -> Node | None:
+    x = node.all_input_nodes[0]
+    while calls(x, aten.reshape.default):
+        x = x.all_input_nodes[0]
+    try:
+        return reshape(editor, x, value_of(node).shape)
+    except UnknownSizeError:
+        is_view = node.target is aten.view.default
+        return editor.call(aten.reshape.default, *node.args) if is_view else None
+
+
+@rewrite(*_TRANSPOSES)
+def transposes_to_permute(node: Node, editor: Editor) -> Node:
+    x, *options = call_of(node).args.values()
+    # Axis `i` of the probe has stride `i`, so the result's strides are the permutation.
+    rank = value_of(x).dim()
+    probe = torch.empty_strided([2] * rank, list(range(rank)), device="meta")
+    is_copy = node.target is aten.permute_copy.default
+    dims = options[0] if is_copy else node.target(probe, *options).stride()  # type: ignore[operator]
+    return editor.call(aten.permute.default, x, list(dims))
+
+
+@rewrite(aten.stack.default)
+def stack_to_cat(node: Node, editor: Editor) -> Node:
+    parts, dim = call_of(node).args.values()
+    parts = [editor.call(aten.unsqueeze.default, part, dim) for part in parts]
+    return editor.call(aten.cat.default, parts, dim)
+
+
+@rewrite(aten.cat.default)
+def drop_empty_parts(node: Node, editor: Editor) -> Node | None:
+    parts, dim = call_of(node).args.values()
+    dtype = value_of(node).dtype
+    kept = [part for part in parts if upper_bound(value_of(part).numel()) > 0]
+    if not kept or len(kept) == len(parts) or any(value_of(p).dtype != dtype for p in kept):
+        return None
+    return editor.call(aten.cat.default, kept, dim)
+
+
+@rewrite(
+    *(operator.getitem, aten.select.int, aten.select_copy.int, aten.slice_copy.Tensor),
+    *(aten.narrow.default, aten.narrow_copy.default),
+)
+def pieces_to_slices(node: Node, editor: Editor) -> Node | None:
+    source = node.all_input_nodes[0]
+    if node.target is aten.slice_copy.Tensor:
+        return editor.call(aten.slice.Tensor, *node.args)
+    if node.target is not operator.getitem:
+        call = call_of(node)
+        x, dim, keeps_axis = source, call["dim"], "start" in call.args
+        start = value_of(call["start" if keeps_axis else "index"])
+    elif calls(source, *_SPLITS, *_UNBINDS):
+        call, index = call_of(source), value_of(node.args[1])
+        x, dim, keeps_axis = call["self"], call["dim"], source.target in _SPLITS
+        start = sum(piece.shape[dim] if keeps_axis else 1 for piece in value_of(source)[:index])
+    else:
+        return None
+    if statically_known_true(start < 0):
+        start = start + value_of(x).shape[dim]
+    elif not statically_known_true(start >= 0):
+        return None
+    length = value_of(node).shape[dim] if keeps_axis else 1
+    try:
+        bounds = size_arguments(editor, (start, start + length))
+    except UnknownSizeError:
+        return None
+    piece = editor.call(aten.slice.Tensor, x, dim, *bounds)
+    return piece if keeps_axis else editor.call(aten.squeeze.dim, piece, dim)
+
+
+@rewrite(
+    *(aten.expand.default, aten.expand_as.default, aten.expand_copy.default),
+    *(aten.broadcast_to.default, aten.tile.default, aten.repeat.default),
+)
+def expand_to_repeat(node: Node, editor: Editor) -> Node | None:
+    """The result has one count for each axis of its input."""
+    x, shape = node.all_input_nodes[0], value_of(node).shape
+    source = [*[1] * (len(shape) - value_of(x).dim()), *value_of(x).shape]
+    if node.target is aten.repeat.default and len(shape) == value_of(x).dim():
+        return None
+    try:
+        if op_name(node) in ("repeat", "tile"):
+            given = list(call_of(node).args.values())[1]
+            counts = [*[1] * (len(shape) - len(given)), *given]
+        else:
+            pairs = zip(source, shape, strict=True)
+            counts = size_arguments(editor, (new if is_one(old) else 1 for old, new in pairs))
+        return editor.call(aten.repeat.default, reshape(editor, x, source), counts)
+    except UnknownSizeError:
+        return None
+
+
+@rewrite(*_PADS)
+def name_padding(node: Node, editor: Editor) -> Node:
+    x, amounts, *fill = call_of(node).args.values()
+    return editor.call(aten.pad.default, x, amounts, _PADS[node.target], *map(float, fill))
+
+
+@rewrite(*SIZE_READS)
+def read_sizes_from_inputs(node: Node, editor: Editor) -> bool:
+    if node.all_input_nodes[0].op == "placeholder":
+        return False
+    try:
+        editor.replace(node, size_argument(editor, value_of(node)))
+    except UnknownSizeError:
+        return False
+    return True
+
+
+@rewrite(
+    *(aten.reshape.default, aten.slice.Tensor, aten.repeat.default, aten.cat.default),
+    *(aten.permute.default, aten.pad.default),
+)
+def remove_idle_movement(node: Node, editor: Editor) -> Node | None:
+    x = node.all_input_nodes[0]
+    if node.target is aten.permute.default:
+        dims = call_of(node)["dims"]
+        idle = all(dim % len(dims) == axis for axis, dim in enumerate(dims))
+    elif node.target is aten.pad.default:
+        idle = all(amount == 0 for amount in call_of(node)["pad"])
+    elif node.target is aten.cat.default:
+        idle = len(call_of(node)["tensors"]) == 1
+    else:
+        idle = statically_known_true(sym_eq(tuple(value_of(x).shape), tuple(value_of(node).shape)))
+    return x if idle else None

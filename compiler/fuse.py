@@ -1,0 +1,207 @@
+"""Stage 4: quantize and dequantize patterns become integer ops. Nothing here knows the target."""
+
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e.quantizer import Quantizer
+
+from stagewise.backends.arithmetic import INT8_MIN, Affine
+from stagewise.backends.ops import OPS, op_of, ops_covering
+from stagewise.backends.ops._declaration import Role
+from stagewise.backends.ops._match import Activation, Filters, Match
+from stagewise.backends.ops.table import entries
+from stagewise.backends.report import FloatOp, float_rows
+from stagewise.compiler.convert import Converted
+from stagewise.compiler.graph import quantized
+from stagewise.compiler.graph.constants import evaluate
+from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.nodes import (
+    SIZE_READS,
+    attribute,
+    calls,
+    is_constant,
+    is_float,
+    is_static,
+    op_name,
+    readers,
+    value_of,
+)
+from stagewise.compiler.graph.origin import origin_of, set_origin
+from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern
+from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE, affine_of
+from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
+from stagewise.compiler.graph.sizes import size_argument
+from stagewise.compiler.stage import Stage, expect
+
+
+@dataclass(repr=False, eq=False)
+class Fused(Stage):
+    """Integer ops, run by their Python references. Every target computes the same integers."""
+
+    quantizer: Quantizer
+    float_ops: list[FloatOp]
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [*super()._rows(), *float_rows(self.float_ops)]
+
+
+def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
+    """Replace each quantized pattern by its integer op. It reads the graph, not annotations."""
+    expect("fuse", converted, Converted)
+    module = clone(converted.module)
+    rewrites = (drop_unsupported, fuse_op, fuse_quantize, fuse_dequantize)
+    fired = run_rewrites("fuse", module, rewrites, check_skip("fuse", skip))
+    module = clone(module, own_tensors=False)
+    return Fused(module, converted.signature, fired, converted.quantizer, _float_ops(module))
+
+
+@rewrite(*quantized.ALL_DEQUANTIZE)
+def drop_unsupported(node: Node, editor: Editor) -> Node | None:
+    """An activation that another quantizer gave a type we have no kernels for stays float."""
+    if is_static(node) or affine_of(node, DEQUANTIZE):
+        return None
+    quantize = node.all_input_nodes[0]
+    source = quantize.all_input_nodes[0]
+    for each in (*node.users, source):
+        each.meta["float_reason"] = "its activations are not static, per-tensor and 8 bits wide"
+    return source
+
+
+@rewrite(*(target for op in OPS.values() for target in op.covers))
+def fuse_op(node: Node, editor: Editor) -> bool:
+    pattern = find_pattern(node)
+    if isinstance(pattern, str) or node.meta.get("scheme") == "float":
+        return False
+    chain = [pattern.result, *pattern.followers()]
+    users = readers(chain[-1])
+    output = affine_of(users[0], QUANTIZE) if len(users) == 1 else None
+    affines = [affine_of(each, DEQUANTIZE) for each in pattern.operands(*ACTIVATION_ROLES)]
+    if not all(affines):
+        return False
+    # Moving integers and dequantizing them afterwards is exact, unless new values are made.
+    passes_through = output is None and pattern.shares and pattern.op.copies(pattern.call) and len(set(affines)) == 1
+    output = affines[0] if passes_through else output
+    if output is None:
+        return False
+    filters = None
+    for weight in pattern.operands(Role.WEIGHT):
+        if (filters := _filters(pattern, weight)) is None:
+            node.meta["float_reason"] = "its weight is not symmetric int8, by output channel"
+            return False
+
+    def activation(operand: Any, role: Role) -> Any:
+        if isinstance(operand, list | tuple):
+            return [activation(each, role) for each in operand]
+        found = _activation(editor, operand)
+        return _requantize(editor, found, output) if role is Role.SHARED else found
+
+    match = Match(
+        pattern.call,
+        {n: activation(pattern.call[n], r) for n, r in pattern.roles.items() if r in ACTIVATION_ROLES},
+        filters,
+        output,
+        absorbed=lambda values: _run_chain(chain[1:], values),
+        constant=lambda name: evaluate(pattern.call[name]),
+        result_size=lambda axis: size_argument(editor, value_of(pattern.result).shape[axis]),
+    )
+    fused = editor.call_form(pattern.op.logical, pattern.op.arguments(match))
+    set_origin(fused, origin_of(fused).holding(replace(origin_of(chain[-1]), affine=output)))
+    for each in chain:
+        for read in [user for user in each.users if user.target in SIZE_READS]:
+            read.replace_input_with(each, fused)
+    if passes_through:
+        limits = output.low, output.high, torch.int8
+        result, fused = chain[-1], editor.call(DEQUANTIZE, fused, output.scale, output.zero_point, *limits)
+    else:
+        result = users[0]
+    editor.replace(result, fused)
+    editor.erase_unused(result)
+    return True
+
+
+def _run_chain(chain: Sequence[Node], values: Tensor) -> Tensor:
+    for node in chain:
+        values = node.target(values, *node.args[1:], **node.kwargs)  # type: ignore[operator]
+    return values
+
+
+def _activation(editor: Editor, dequantize: Node) -> Activation:
+    """The int8 value that a dequantize reads."""
+    source, affine = dequantize.all_input_nodes[0], affine_of(dequantize, DEQUANTIZE)
+    assert affine is not None
+    if is_constant(source) and attribute(source).dtype == torch.uint8:
+        source = editor.constant((attribute(source).int() + INT8_MIN).to(torch.int8))
+    return Activation(source, affine)
+
+
+def _requantize(editor: Editor, x: Activation, affine: Affine) -> Activation:
+    if x.affine == affine:
+        return x
+    arguments = {"x": x.node, "entries": entries(x.affine, lambda values: values, affine)}
+    node = editor.call_form(OPS["table"].logical, arguments)
+    set_origin(node, origin_of(node).holding(replace(origin_of(x.node), affine=affine)))
+    return Activation(node, affine)
+
+
+def _filters(pattern: Pattern, weight: Node) -> Filters | None:
+    scales = quantized.filter_scales(pattern, weight)
+    if scales is None:
+        return None
+    values = pattern.op.weights.filters(pattern.call, evaluate(weight.all_input_nodes[0]))
+    # `convert` stored each bias at the scale of its call's sums.
+    biases = [evaluate(bias.all_input_nodes[0]) for bias in pattern.operands(Role.BIAS)]
+    return Filters(values, scales, biases[0] if biases else torch.zeros(len(scales)).int())
+
+
+@rewrite(QUANTIZE)
+def fuse_quantize(node: Node, editor: Editor) -> Node:
+    source, affine = node.all_input_nodes[0], affine_of(node, QUANTIZE)
+    assert affine is not None
+    if affine_of(source, DEQUANTIZE):
+        return _requantize(editor, _activation(editor, source), affine).node
+    result = editor.call(
+        OPS["quantize"].logical.overload,
+        *(source, affine.reciprocal, affine.zero_point, affine.low, affine.high),
+    )
+    set_origin(result, replace(origin_of(result), affine=affine))
+    return result
+
+
+@rewrite(*quantized.ALL_DEQUANTIZE)
+def fuse_dequantize(node: Node, editor: Editor) -> Node:
+    if is_static(node):
+        return editor.constant(evaluate(node), "dequantized")
+    x = _activation(editor, node)
+    for read in [user for user in node.users if user.target in SIZE_READS]:
+        read.replace_input_with(node, x.node)
+    # torchao gives each reader its own dequantize, and one serves them all.
+    if x not in editor.memory or editor.memory[x]._erased or not editor.memory[x].users:
+        dequantize = OPS["dequantize"].logical.overload
+        editor.memory[x] = editor.call(dequantize, x.node, x.scale, x.zero_point)
+    return editor.memory[x]
+
+
+def _float_ops(module: GraphModule) -> list[FloatOp]:
+    found = []
+    for node in module.graph.nodes:
+        if node.op != "call_function" or op_of(node.target) or node.meta.get("scheme") == "float":
+            continue
+        only_moves = any(op.moves_data for op in ops_covering(node.target))
+        if only_moves or calls(node, operator.getitem, *SIZE_READS):
+            continue
+        if any(map(is_float, (node, *node.all_input_nodes))):
+            origin = origin_of(node)
+            found.append(FloatOp(op_name(node), origin.path, origin.source, _reason(node)))
+    return found
+
+
+def _reason(node: Node) -> str:
+    if reason := node.meta.get("float_reason"):
+        return str(reason)
+    pattern = find_pattern(node)
+    return pattern if isinstance(pattern, str) else "its operands and result were not all quantized"

@@ -1,0 +1,1 @@
+"""What every stage needs to read and rewrite a graph."""

@@ -1,0 +1,115 @@
+"""Copying a `GraphModule`, and turning it into an `ExportedProgram` with no second trace."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensorMode
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+from torch.export import graph_signature as gs
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+
+from stagewise.compiler.graph.nodes import attribute, value_of
+
+
+def fake_mode_of(graph: Graph) -> Any:
+    found = detect_fake_mode([value_of(node) for node in graph.find_nodes(op="placeholder")])
+    found = found or detect_fake_mode([value_of(node) for node in graph.nodes])
+    return found or FakeTensorMode(shape_env=ShapeEnv())
+
+
+def inputs_of(graph: Graph) -> list[Node]:
+    """The tensor inputs. Other arguments were fixed when the model was captured."""
+    return [n for n in graph.find_nodes(op="placeholder") if isinstance(value_of(n), Tensor)]
+
+
+def outputs_of(graph: Graph) -> list[Any]:
+    return list(graph.output_node().args[0])  # type: ignore[arg-type]
+
+
+def _copy_graph(source: Graph) -> tuple[Graph, dict[Node, Node]]:
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    graph.output(tuple(graph.graph_copy(source, copies)))  # type: ignore[arg-type]
+    return graph, copies
+
+
+def clone(module: GraphModule, *, own_tensors: bool = True) -> GraphModule:
+    """A module with its own graph, and only the attributes that the graph uses."""
+    graph, _ = _copy_graph(module.graph)
+    graph.set_codegen(module.graph._codegen)
+    named = {
+        str(node.target): attribute(node)
+        for node in module.graph.nodes
+        if node.op in ("get_attr", "call_module")
+    }
+    if own_tensors:
+        # Subgraphs of control flow are never edited, and their fake values cannot be copied.
+        shared = {id(each): each for each in named.values() if isinstance(each, GraphModule)}
+        named = copy.deepcopy(named, shared)
+    result = GraphModule(named, graph)
+    result.training = module.training
+    result.meta.update(module.meta)
+    return result
+
+
+def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> ExportedProgram:
+    """Stored tensors become inputs, as `torch.export` has them. Inputs and outputs are flat."""
+    graph, copies = _copy_graph(module.graph)
+    user_inputs = list(graph.find_nodes(op="placeholder"))
+    if not keep_fixed_inputs:
+        for node in set(user_inputs) - set(inputs_of(graph)):
+            graph.erase_node(node)
+        user_inputs = inputs_of(graph)
+        graph.output_node().args = (tuple(n for n in outputs_of(graph) if isinstance(n, Node)),)
+
+    state: dict[str, Any] = {}
+    lifted: dict[str, Node] = {}
+    subgraphs = {}
+    specs = []
+    first = next(iter(graph.nodes)) if not user_inputs else user_inputs[0]
+    for old in module.graph.find_nodes(op="get_attr"):
+        name, stored, node = str(old.target), attribute(old), copies[old]
+        if not isinstance(stored, Tensor):
+            subgraphs[name] = stored
+            continue
+        if name not in lifted:
+            with graph.inserting_before(first):
+                lifted[name] = graph.placeholder(f"stored_{node.name}")
+            lifted[name].target, lifted[name].meta = lifted[name].name, node.meta
+            state[name] = stored
+            trained = isinstance(stored, nn.Parameter)
+            kind = gs.InputKind.PARAMETER if trained else gs.InputKind.BUFFER
+            argument = gs.TensorArgument(lifted[name].name)
+            specs.append(gs.InputSpec(kind, argument, name, None if trained else True))
+        node.replace_all_uses_with(lifted[name])
+    for node in list(graph.find_nodes(op="get_attr")):
+        if not node.users:
+            graph.erase_node(node)
+
+    outputs = outputs_of(graph)
+    specs += [gs.InputSpec(gs.InputKind.USER_INPUT, _argument(n), None) for n in user_inputs]
+    results = [gs.OutputSpec(gs.OutputKind.USER_OUTPUT, _argument(n), None) for n in outputs]
+    in_spec = pytree.tree_structure(((0,) * len(user_inputs), {}))
+    out_spec = pytree.tree_structure((0,) * len(outputs))
+    return ExportedProgram(
+        root=GraphModule(subgraphs, graph),
+        graph=graph,
+        graph_signature=gs.ExportGraphSignature(specs, results),
+        state_dict=state,
+        range_constraints=dict(module.meta["range_constraints"]),
+        module_call_graph=[ModuleCallEntry("", ModuleCallSignature([], [], in_spec, out_spec))],
+    )
+
+
+def _argument(node: Any) -> Any:
+    value, name = value_of(node), getattr(node, "name", "")
+    if isinstance(value, Tensor):
+        return gs.TensorArgument(name)
+    if isinstance(value, torch.SymInt):
+        return gs.SymIntArgument(name)
+    return gs.ConstantArgument(name, value)

@@ -1,0 +1,87 @@
+"""Questions about single nodes."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from stagewise.backends.ops._match import Call
+
+aten = torch.ops.aten
+
+SIZE_READS = frozenset({aten.sym_size.int, aten.sym_numel.default})
+
+
+def value_of(argument: Any) -> Any:
+    """A node's fake value, which has its shape and dtype; anything else as it is."""
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def is_tensor(argument: Any) -> bool:
+    return isinstance(value_of(argument), Tensor)
+
+
+def is_float(argument: Any) -> bool:
+    value = value_of(argument)
+    values = value if isinstance(value, tuple | list) else [value]
+    return any(isinstance(v, Tensor) and (v.is_floating_point() or v.is_complex()) for v in values)
+
+
+def calls(argument: Any, *targets: Any) -> bool:
+    return isinstance(argument, Node) and argument.target in targets
+
+
+def attribute(node: Node) -> Any:
+    """What a `get_attr` or `call_module` node names."""
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def is_constant(argument: Any) -> bool:
+    """Whether it is a stored tensor that training will not change."""
+    if not isinstance(argument, Node) or argument.op != "get_attr":
+        return False
+    tensor = attribute(argument)
+    return isinstance(tensor, Tensor) and not tensor.requires_grad
+
+
+def is_static(argument: Any) -> bool:
+    """Whether it is known without the model's inputs, as a weight is."""
+    seen: set[Node] = set()
+    stack = [argument] if isinstance(argument, Node) else []
+    while stack:
+        node = stack.pop()
+        if node.op == "placeholder":
+            return False
+        if node not in seen:
+            seen.add(node)
+            stack += node.all_input_nodes
+    return True
+
+
+def readers(node: Node) -> list[Node]:
+    """The users that need the node's values, not just its shape."""
+    return [user for user in node.users if user.target not in SIZE_READS]
+
+
+def call_of(node: Node) -> Call:
+    """The call of a node whose target is a torch op."""
+    arguments = {}
+    for index, parameter in enumerate(schema_of(node).arguments):
+        if index < len(node.args):
+            arguments[parameter.name] = node.args[index]
+        else:
+            arguments[parameter.name] = node.kwargs.get(parameter.name, parameter.default_value)
+    return Call(node.target, arguments)
+
+
+def schema_of(node: Node) -> Any:
+    return getattr(node.target, "_schema", None)
+
+
+def op_name(node: Node) -> str:
+    """Such as `conv2d`, with no namespace or overload."""
+    if schema := schema_of(node):
+        return str(schema.name.partition("::")[2])
+    return getattr(node.target, "__name__", str(node.target))

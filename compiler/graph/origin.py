@@ -1,0 +1,76 @@
+"""Where each value came from in the user's model."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from stagewise.backends.arithmetic import Affine
+from stagewise.backends.report import describe_place
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH = str(Path(torch.__file__).parent)
+
+
+@dataclass(frozen=True)
+class Origin:
+    #: The paths of the modules that were running, outermost first. The model itself is "".
+    modules: tuple[str, ...] = ("",)
+    #: Which call of the innermost module this is, from 0.
+    call: int = 0
+    #: The user's file name and line, with no folder: it is stored in the `.pte`.
+    source: str = ""
+    #: The captured node whose tensor this value equals, or None for a step on the way to one.
+    value: str | None = None
+    #: Axis `i` of this value is axis `axes[i]` of that tensor; None for the same order.
+    axes: tuple[int, ...] | None = None
+    #: How its integers stand for that tensor, if it is quantized.
+    affine: Affine | None = None
+
+    @property
+    def path(self) -> str:
+        return self.modules[-1]
+
+    @property
+    def place(self) -> "Origin":
+        """The same layer and line, standing for no value."""
+        return Origin(self.modules, self.call, self.source)
+
+    def holding(self, other: "Origin") -> "Origin":
+        """This place, standing for the value that `other` does."""
+        return replace(self, value=other.value, axes=other.axes, affine=other.affine or self.affine)
+
+    def __str__(self) -> str:
+        return describe_place(self.path, self.source)
+
+
+def has_origin(node: Node) -> bool:
+    return "origin" in node.meta.get("custom", ())
+
+
+def origin_of(node: Node) -> Origin:
+    """The recorded origin, or else what `torch.export` noted."""
+    if has_origin(node):
+        return node.meta["custom"]["origin"]
+    stack = node.meta.get("nn_module_stack") or {}
+    paths = dict.fromkeys(("", *(path for path, _ in stack.values())))
+    # A module's second call has a key such as "L__self__relu@1".
+    repeat = re.search(r"@(\d+)$", next(reversed(stack), ""))
+    source = _source_line(node.meta.get("stack_trace") or "")
+    return Origin(tuple(paths), int(repeat[1]) if repeat else 0, source, node.name)
+
+
+def set_origin(node: Node, origin: Origin) -> None:
+    # `custom` is the one entry that torch's retracing keeps. Copies of a graph share the dict.
+    node.meta["custom"] = {**node.meta.get("custom", {}), "origin": origin}
+
+
+def _source_line(stack_trace: str) -> str:
+    """The innermost frame of the user's; torch's own, for a model of stock modules alone."""
+    frames = [frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith("<")]
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    for file, line in reversed(own or frames):
+        return f"{Path(file).name}:{line}"
+    return ""

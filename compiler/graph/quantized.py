@@ -1,0 +1,60 @@
+"""Reading PT2E's quantize and dequantize nodes."""
+
+from typing import Any
+
+import torch
+import torch.ao.quantization.fx._decomposed  # Registers the ops.
+from torch import Tensor
+from torch.fx import Node
+
+from stagewise.backends.arithmetic import INT8_MIN, Affine
+from stagewise.compiler.graph.nodes import attribute, call_of, calls
+from stagewise.compiler.graph.patterns import Pattern
+
+_OPS = torch.ops.quantized_decomposed
+QUANTIZE, DEQUANTIZE = _OPS.quantize_per_tensor.default, _OPS.dequantize_per_tensor.default
+QUANTIZE_CHANNELS = _OPS.quantize_per_channel.default
+DEQUANTIZE_CHANNELS = _OPS.dequantize_per_channel.default
+ALL_QUANTIZE = (QUANTIZE, QUANTIZE_CHANNELS, _OPS.quantize_per_tensor.tensor)
+ALL_DEQUANTIZE = (DEQUANTIZE, DEQUANTIZE_CHANNELS, _OPS.dequantize_per_tensor.tensor)
+
+
+def affine_of(node: Any, target: Any) -> Affine | None:
+    """The int8 parameters of a per-tensor node of this target. uint8 is int8 moved by 128."""
+    if not calls(node, target):
+        return None
+    call = call_of(node)
+    if call["dtype"] not in (torch.int8, torch.uint8):
+        return None
+    move = INT8_MIN if call["dtype"] == torch.uint8 else 0
+    low, high = call["quant_min"] + move, call["quant_max"] + move
+    return Affine(call["scale"], call["zero_point"] + move, low, high)
+
+
+def parameters_of(node: Node, shape: torch.Size) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point of each element, for a static quantize or dequantize."""
+    call = call_of(node)
+    if node.target in (QUANTIZE, DEQUANTIZE):
+        pair = torch.tensor(call["scale"], dtype=torch.float64), torch.tensor(call["zero_point"])
+    else:
+        along = [-1 if axis == call["axis"] % len(shape) else 1 for axis in range(len(shape))]
+        scales, zero_points = (attribute(call[name]) for name in ("scales", "zero_points"))
+        pair = scales.double().reshape(along), zero_points.reshape(along)
+    return pair[0].expand(shape), pair[1].expand(shape)
+
+
+def filter_scales(pattern: Pattern, weight: Node) -> Tensor | None:
+    """One scale for each output channel, if the dequantized weight is symmetric int8 with no
+    more scales than that."""
+    if not calls(weight, DEQUANTIZE, DEQUANTIZE_CHANNELS) or call_of(weight)["dtype"] != torch.int8:
+        return None
+    stored, zero_points = parameters_of(weight, pattern.call.shape("weight"))
+    scales = first_of_each_filter(pattern, stored)
+    by_filter = pattern.op.weights.filters(pattern.call, stored)
+    even = bool((by_filter.movedim(0, -1) == scales).all())
+    return scales if even and not zero_points.any() else None
+
+
+def first_of_each_filter(pattern: Pattern, like_weight: Tensor) -> Tensor:
+    filters = pattern.op.weights.filters(pattern.call, like_weight)
+    return filters[(slice(None), *[0] * (filters.dim() - 1))].clone()

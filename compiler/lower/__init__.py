@@ -1,0 +1,103 @@
+"""Stage 5: layouts, packed weights, core ATen for what stayed float, and the memory plan."""
+
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from stagewise.backends.errors import CompileError, CompileWarning
+from stagewise.backends.quiet import quiet_libraries
+from stagewise.backends.report import FloatOp, Report
+from stagewise.backends.targets import resolve_target
+from stagewise.compiler.decompose import Decomposed
+from stagewise.compiler.fuse import Fused
+from stagewise.compiler.graph.constants import finish_folding, fold_constants
+from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.lower import boundary, layout
+from stagewise.compiler.lower.costs import count_macs
+from stagewise.compiler.lower.emit import Emitted, emit, to_edge_program
+from stagewise.compiler.stage import Stage, expect
+
+REWRITES = (
+    layout.fold_padding,
+    layout.pack_for_kernels,
+    layout.cancel_permutes,
+    layout.fold_permute_into_linear,
+    layout.permutes_to_reshapes,
+)
+
+
+@dataclass(repr=False, eq=False)
+class Lowered(Stage):
+    """The ops as the target's kernels take them, run by their Python references."""
+
+    target: str
+    report: Report
+    #: The `EdgeProgramManager`.
+    edge: Any
+    emitted: Emitted
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [*super()._rows(), ("target", self.target), *self.report.rows()]
+
+
+def lower(
+    fused: Fused | Decomposed,
+    *,
+    target: str = "host",
+    quantized_io: bool = False,
+    ram_budget: int | None = None,
+    strict: bool = False,
+    skip: Collection[str] = (),
+) -> Lowered:
+    """Fit the model to a target. A `Decomposed` gives a float program.
+
+    With `quantized_io`, inputs and outputs that the model quantizes are int8. `ram_budget` is
+    the most that the arena may take, in bytes. `strict` makes any op in `float_ops` an error.
+    """
+    expect("lower", fused, Fused, Decomposed)
+    skip, machine = check_skip("lower", skip), resolve_target(target)
+    check_budget(ram_budget)
+    float_ops = fused.float_ops if isinstance(fused, Fused) else []
+    _report_float_ops(float_ops, strict)
+
+    module = clone(fused.module).requires_grad_(False).eval()
+    module.meta["training"] = False
+    training_only = (finish_folding, fold_constants) if fused.training else ()
+    fired = run_rewrites("lower", module, training_only)
+    boundary.check_bounded(fused.signature)
+    signature = boundary.quantize_io(module, fused.signature) if quantized_io else fused.signature
+    boundary.read_channels_last(module, signature)
+    macs = count_macs(module)
+    fired += run_rewrites("lower", module, REWRITES, skip, machine)
+    module = clone(module, own_tensors=False)
+
+    with quiet_libraries():
+        edge = to_edge_program(module)
+        emitted = emit(edge)
+    if ram_budget is not None and emitted.arena_bytes > ram_budget:
+        raise CompileError(
+            "lower",
+            f"the arena needs {emitted.arena_bytes:,} bytes, but ram_budget is {ram_budget:,}.\n"
+            f"{emitted.peak}\nRaise the budget, or shrink that layer.",
+        )
+    report = Report(list(float_ops), emitted.arena_bytes, emitted.weight_bytes, macs)
+    return Lowered(module, signature, fired, machine.name, report, edge, emitted)
+
+
+def check_budget(ram_budget: int | None) -> None:
+    if ram_budget is not None and (not isinstance(ram_budget, int) or ram_budget < 0):
+        raise CompileError("lower", f"ram_budget must be a number of bytes, not {ram_budget!r}.")
+
+
+def _report_float_ops(float_ops: list[FloatOp], strict: bool) -> None:
+    if not float_ops:
+        return
+    lines = [f"  {op}" for op in float_ops[:10]] + ["  ..."] * (len(float_ops) > 10)
+    count = f"{len(float_ops)} op stays" if len(float_ops) == 1 else f"{len(float_ops)} ops stay"
+    listing = "\n".join([f"{count} in float:", *lines])
+    advice = "Replace them, or give their modules the scheme 'float' in the quantizer's overrides."
+    if strict:
+        raise CompileError("lower", f"strict=True, but {listing}\n{advice}")
+    warnings.warn(f"{listing}\nreport.float_ops lists them. {advice}", CompileWarning, stacklevel=3)

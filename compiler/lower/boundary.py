@@ -1,0 +1,83 @@
+"""The program's inputs and outputs: their types, their bounds and their memory order."""
+
+from dataclasses import replace
+
+import torch
+from torch.fx import GraphModule
+
+from stagewise.backends.errors import CompileError
+from stagewise.backends.ops import OPS
+from stagewise.backends.signature import Signature
+from stagewise.compiler.decompose.interface import UNBOUNDED
+from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
+from stagewise.compiler.graph.nodes import calls, is_tensor, readers, value_of
+from stagewise.compiler.graph.origin import origin_of, set_origin
+from stagewise.compiler.graph.rewrite import Editor
+from stagewise.compiler.lower.layout import PERMUTE, PINNED, permute
+
+_QUANTIZE, _DEQUANTIZE = OPS["quantize"].logical.overload, OPS["dequantize"].logical.overload
+
+
+def check_bounded(signature: Signature) -> None:
+    for info in signature.inputs:
+        for each in info.dynamic:
+            if each.high >= UNBOUNDED:
+                raise CompileError(
+                    "lower",
+                    f"dimension {each.axis} of input {info.name} has no upper bound, and memory "
+                    "is planned ahead. Give it one: torch.export.Dim(name, max=...).",
+                )
+
+
+def quantize_io(module: GraphModule, signature: Signature) -> Signature:
+    """Remove the conversions at the ends. A tensor that a float op reads or writes stays float."""
+    inputs, outputs = list(signature.inputs), list(signature.outputs)
+    for index, node in enumerate(inputs_of(module.graph)):
+        users = readers(node)
+        affines = {origin_of(user).affine if calls(user, _QUANTIZE) else None for user in users}
+        if len(affines) == 1 and (affine := affines.pop()):
+            inputs[index] = replace(inputs[index], dtype=torch.int8, affine=affine)
+            with fake_mode_of(module.graph):
+                node.meta["val"] = value_of(node).to(torch.int8)
+            set_origin(node, replace(origin_of(node), affine=affine))
+            for user in users:
+                user.replace_all_uses_with(node)
+                module.graph.erase_node(user)
+
+    results = outputs_of(module.graph)
+    positions = [position for position, node in enumerate(results) if is_tensor(node)]
+    for index, position in enumerate(positions):
+        if calls(results[position], _DEQUANTIZE):
+            results[position] = results[position].args[0]
+            affine = origin_of(results[position]).affine
+            outputs[index] = replace(outputs[index], dtype=torch.int8, affine=affine)
+    module.graph.output_node().args = (tuple(results),)
+
+    if not any(info.affine for info in (*inputs, *outputs)):
+        raise CompileError(
+            "lower",
+            "quantized_io=True, but every input and output belongs to a float op. "
+            "Quantize the first or the last layer, or leave quantized_io out.",
+        )
+    return replace(signature, inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def read_channels_last(module: GraphModule, signature: Signature) -> None:
+    """One op reads a channels-last input, so that every other tensor is contiguous."""
+    editor = Editor(module)
+    start = next(node for node in module.graph.nodes if node.op != "placeholder")
+    for info, node in zip(signature.inputs, inputs_of(module.graph), strict=True):
+        value = value_of(node)
+        with fake_mode_of(module.graph):
+            order = torch.channels_last if info.channels_last else torch.contiguous_format
+            node.meta["val"] = torch.empty(value.shape, dtype=value.dtype, memory_format=order)
+        if info.channels_last:
+            users = readers(node)
+            editor.visit(start)
+            stored = editor.call(PERMUTE, node, [0, 2, 3, 1])
+            stored.meta[PINNED] = True
+            restored = permute(editor, stored, [0, 3, 1, 2])
+            set_origin(stored, replace(origin_of(node), axes=(0, 2, 3, 1)))
+            set_origin(restored, origin_of(node))
+            for user in users:
+                user.replace_input_with(node, restored)

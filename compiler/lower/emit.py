@@ -1,0 +1,124 @@
+"""Hands the graph to ExecuTorch: its edge dialect, our memory plan, and its instructions."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir.memory_planning import get_node_tensor_specs
+from executorch.exir.passes import MemoryPlanningPass
+from torch.fx import GraphModule, Node
+
+from stagewise.backends import private_api
+from stagewise.backends.errors import CompileError, StagewiseError, first_line
+from stagewise.compiler.graph.modules import as_exported_program
+from stagewise.compiler.graph.nodes import op_name
+from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
+from stagewise.compiler.lower import memory
+
+_ARENA = 1
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """ExecuTorch's program, not yet serialized."""
+
+    file: Any
+    #: The origin of each instruction.
+    origins: list[Origin]
+    arena_bytes: int
+    weight_bytes: int
+    #: A sentence on where the arena is fullest.
+    peak: str
+
+
+def to_edge_program(module: GraphModule) -> Any:
+    try:
+        program = as_exported_program(module, keep_fixed_inputs=False)
+        edge = to_edge(program, compile_config=private_api.edge_config())
+    except Exception as error:
+        raise CompileError(
+            "lower", f"ExecuTorch cannot lower the model's float ops ({first_line(error)})."
+        ) from error
+    _check_kernels(edge.exported_program().graph_module)
+    return edge
+
+
+def _check_kernels(module: GraphModule) -> None:
+    """The runtime would report a missing kernel only at load, and only as a number."""
+    known = private_api.runtime().operator_registry.operator_names
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    for node in (node for graph in graphs for node in graph.nodes):
+        if not hasattr(node.target, "to_out_variant") or node.target.namespace == "stagewise":
+            continue
+        try:
+            schema = node.target.to_out_variant()._schema
+        except RuntimeError:
+            schema = node.target._schema
+        is_assertion = not schema.returns
+        if not is_assertion and f"{schema.name}.{schema.overload_name}".rstrip(".") not in known:
+            raise CompileError(
+                "lower",
+                f"{op_name(node)} {origin_of(node)} has no integer form here, and the ExecuTorch "
+                "runtime has no float kernel for it. Write that layer with other ops.",
+            )
+
+
+class _Planner:
+    """ExecuTorch's memory-planning hook. It also numbers the nodes, to trace instructions back."""
+
+    def __init__(self) -> None:
+        self.origins: list[Origin] = []
+        self.peak = ""
+
+    def __call__(
+        self, alignment: int, specs: Collection[Any], module: GraphModule, *_: Any
+    ) -> list[int]:
+        makers: dict[Any, Node] = {}
+        for node in module.graph.nodes:
+            node.meta["debug_handle"] = len(self.origins)
+            self.origins.append(origin_of(node) if has_origin(node) else Origin())
+            for spec in get_node_tensor_specs(node):
+                if spec in specs and (spec not in makers or not has_origin(makers[spec])):
+                    makers[spec] = node
+        blocks = []
+        for spec in makers:
+            spec.realign(alignment)
+            blocks.append(memory.Block(spec.allocated_memory, *spec.lifetime))
+        offsets = memory.plan(blocks)
+        # The branches of control flow are planned first, below these.
+        base = (getattr(module, "input_mem_buffer_sizes", None) or [0, 0])[_ARENA]
+        for spec, offset in zip(makers, offsets, strict=True):
+            spec.mem_id, spec.mem_offset = _ARENA, base + offset
+        if blocks:
+            loads = memory.loads(blocks)
+            index = max(range(len(blocks)), key=lambda each: (loads[each], each))
+            self.peak = (
+                f"The peak is {origin_of(list(makers.values())[index])}, "
+                f"whose output takes {blocks[index].size:,} bytes."
+            )
+        return [0, base + memory.extent(blocks, offsets)]
+
+
+def emit(edge: Any) -> Emitted:
+    planner = _Planner()
+    config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(planner))
+    try:
+        # `to_executorch` changes the program that it is given.
+        manager = copy.deepcopy(edge).to_executorch(config)
+    except StagewiseError:
+        raise
+    except Exception as error:
+        raise CompileError(
+            "lower", f"ExecuTorch cannot plan and emit the model ({first_line(error)})."
+        ) from error
+    file = private_api.emitted(manager)
+    (forward,) = file.program.execution_plan
+    handles = manager.debug_handle_map["forward"]
+    origins = [
+        planner.origins[handles[index]].place if index in handles else Origin()
+        for index in range(len(forward.chains[0].instructions))
+    ]
+    weight_bytes = sum(len(buffer.storage) for buffer in file.program.constant_buffer)
+    return Emitted(file, origins, sum(forward.non_const_buffer_sizes), weight_bytes, planner.peak)

@@ -1,0 +1,56 @@
+"""Stage 6: the `.pte`, with its manifest and checksum."""
+
+import copy
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from executorch.exir import schema
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from stagewise.backends import manifest, private_api
+from stagewise.backends.program import Program
+from stagewise.compiler.graph.modules import outputs_of
+from stagewise.compiler.graph.rewrite import check_skip
+from stagewise.compiler.lower import Lowered
+from stagewise.compiler.stage import expect
+
+
+def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
+    """Write the program's bytes. This needs no C compiler; running them does."""
+    expect("serialize", lowered, Lowered)
+    check_skip("serialize", skip)
+    file = copy.deepcopy(lowered.emitted.file)
+    (forward,) = file.program.execution_plan
+    text = manifest.Manifest(
+        lowered.target,
+        lowered.signature,
+        lowered.report,
+        [(origin.path, origin.call, origin.source) for origin in lowered.emitted.origins],
+        needs_kernels=any(op.name.startswith("stagewise::") for op in forward.operators),
+    ).dumps()
+    file.program.execution_plan.append(_constant_method(manifest.METHOD, text))
+
+    fixed = [... if isinstance(leaf, Node) else leaf for leaf in outputs_of(lowered.module.graph)]
+    spec = lowered.module._out_spec
+
+    def rebuild(outputs: Sequence[Any]) -> Any:
+        tensors = iter(outputs)
+        return pytree.tree_unflatten([next(tensors) if x is ... else x for x in fixed], spec)
+
+    return Program(manifest.seal(private_api.write_pte(file)), rebuild=rebuild)
+
+
+def _constant_method(name: str, text: str) -> Any:
+    """A method with no instructions, which reads back with no kernels registered."""
+    return schema.ExecutionPlan(
+        name=name,
+        container_meta_type=schema.ContainerMetadata("", "$"),
+        values=[schema.EValue(schema.String(text))],
+        inputs=[],
+        outputs=[0],
+        chains=[schema.Chain(inputs=[], outputs=[], instructions=[], stacktrace=None)],
+        operators=[],
+        delegates=[],
+        non_const_buffer_sizes=[0],
+    )

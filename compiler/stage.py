@@ -1,0 +1,96 @@
+"""What every stage's result has in common."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.utils import _pytree as pytree
+
+from stagewise.backends.errors import CompileError
+from stagewise.backends.program import Program
+from stagewise.backends.report import table
+from stagewise.backends.signature import Signature
+from stagewise.compiler.graph.nodes import is_tensor, op_name, value_of
+
+#: Each stage and its result, in order.
+_PIPELINE = {
+    "decompose": "Decomposed",
+    "annotate": "Annotated",
+    "convert": "Converted",
+    "fuse": "Fused",
+    "lower": "Lowered",
+    "serialize": "Program",
+}
+
+
+@dataclass(repr=False, eq=False)
+class Stage:
+    """A stage's result. It is callable like the model, and prints as a short table."""
+
+    #: The graph. Unlike the result itself, it does not check its inputs.
+    module: GraphModule
+    signature: Signature
+    #: How often each of the stage's rewrites fired.
+    rewrites: Mapping[str, int]
+
+    _shown_ops: ClassVar[int] = 12
+
+    @property
+    def training(self) -> bool:
+        """Whether it was decomposed with `training=True`, and is not yet converted."""
+        return bool(self.module.meta["training"])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = self.signature.check(self.signature.gather(args, kwargs))
+        with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
+            return self._run(tensors)
+
+    def _run(self, tensors: Sequence[Tensor]) -> Any:
+        args, kwargs = self._arguments(tensors)
+        return self.module(*args, **kwargs)
+
+    def _arguments(self, tensors: Sequence[Tensor]) -> Any:
+        """The module's `(args, kwargs)` around the flat tensor inputs."""
+        given = iter(tensors)
+        leaves = [
+            next(given) if is_tensor(node) else value_of(node)
+            for node in self.module.graph.find_nodes(op="placeholder")
+        ]
+        return pytree.tree_unflatten(leaves, self.module._in_spec)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        nodes = [node for node in self.module.graph.nodes if node.op == "call_function"]
+        counts = Counter(op_name(node) for node in nodes if is_tensor(node))
+        ops = [f"{count} {name}" for name, count in counts.most_common(self._shown_ops)]
+        ops += ["..."] * (len(counts) > self._shown_ops)
+        return [
+            *((f"input {info.name}", str(info)) for info in self.signature.inputs),
+            *((info.name, str(info)) for info in self.signature.outputs),
+            ("ops", ", ".join(ops) or "none"),
+        ]
+
+    def __repr__(self) -> str:
+        return table(type(self).__name__, self._rows())
+
+
+S = TypeVar("S", bound=Stage)
+
+
+def expect(stage: str, given: Any, *accepted: type[S]) -> None:
+    """Refuse anything but the result that the stage takes, and say what to call instead."""
+    if isinstance(given, accepted):
+        return
+    stages, results = list(_PIPELINE), list(_PIPELINE.values())
+    name, wanted = type(given).__name__, accepted[0].__name__
+    have = results.index(name) if isinstance(given, Stage | Program) else -1
+    need = results.index(wanted)
+    if have < need:
+        advice = f"Call {', then '.join(stages[have + 1 : need + 1])} first."
+    else:
+        advice = f"That is past this stage: pass what {stages[need]} returned."
+    takes = " or ".join(kind.__name__ for kind in accepted)
+    raise CompileError(stage, f"expected {takes}, but got {name}. {advice}")

@@ -1,0 +1,1 @@
+"""Stagewise beside its peers: `python -m stagewise.tools.bench`."""

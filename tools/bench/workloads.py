@@ -1,0 +1,79 @@
+"""The benchmark's models, with their calibration and test data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stagewise.tools.bench import mlperf_tiny
+from stagewise.tools.bench.resnet import ResNet18
+
+#: The builder, one input's shape, and the scale and zero point of the stored data.
+_TINY: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], float, int]] = {
+    "kws": (mlperf_tiny.ds_cnn, (1, 49, 10), 0.5847029089927673, 83),
+    "resnet8": (mlperf_tiny.resnet8, (3, 32, 32), 1.0, 0),
+    "vww": (mlperf_tiny.mobilenet_v1, (3, 96, 96), 1 / 255, 0),
+    "ad": (mlperf_tiny.autoencoder, (640,), 1.0, 0),
+}
+NAMES = (*_TINY, "resnet18")
+
+_PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "retina")
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: nn.Module
+    calibration: Tensor
+    inputs: Tensor
+    labels: Tensor | None = None
+    trained: bool = True
+
+
+def load(name: str, folder: Path | None) -> Workload:
+    """With no folder of trained MLPerf Tiny models, those four get random weights and inputs."""
+    torch.manual_seed(0)
+    if name == "resnet18":
+        return _resnet18()
+    build, shape, scale, zero_point = _TINY[name]
+    model = build().eval()
+    if folder is None:
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight)
+        return Workload(name, model, *torch.randn(2, 64, *shape), None, False)
+    model.load_state_dict(load_file(folder / f"{name}.safetensors"))
+    with np.load(folder / f"{name}_data.npz") as data:
+        calibration, inputs = (
+            (torch.from_numpy(data[key]).float() - zero_point) * scale
+            for key in ("calibration", "inputs")
+        )
+        labels = torch.from_numpy(data["labels"]).long() if "labels" in data else None
+    return Workload(name, model, calibration, inputs, labels)
+
+
+def _resnet18() -> Workload:
+    from huggingface_hub import hf_hub_download
+    from skimage import data
+
+    model = ResNet18().eval()
+    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    photographs = [torch.from_numpy(getattr(data, name)()) for name in _PHOTOGRAPHS]
+    crops = torch.cat([_crop(photographs[index % len(photographs)]) for index in range(96)])
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    crops = ((crops - mean) / deviation).contiguous()
+    return Workload("resnet18", model, crops[:48], crops[48:])
+
+
+def _crop(photograph: Tensor) -> Tensor:
+    """A random square, of at least half the shorter side, at 224 by 224."""
+    height, width, _ = photograph.shape
+    side = int(torch.randint(min(height, width) // 2, min(height, width), ()))
+    top, left = (int(torch.randint(size - side + 1, ())) for size in (height, width))
+    square = photograph[top : top + side, left : left + side].permute(2, 0, 1)[None] / 255
+    return F.interpolate(square, 224, mode="bilinear", antialias=True)
