@@ -19,6 +19,9 @@ from tqdm import tqdm
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.annotate.corrections import HiddenCorrections
+from stagewise.compiler.annotate.observers import RangeObserver
+from stagewise.compiler.annotate.simulators import RangeSimulator
+from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.annotate.samples import as_samples, calls_for
 from stagewise.compiler.decompose import Decomposed
@@ -187,7 +190,19 @@ def annotate(
     hidden.restore(module)
     fired = run_rewrites("annotate", module, ())
     module = clone(module, own_tensors=False).train(decomposed.training)
-    for observer, count in Counter(map(attribute, observer_nodes(module))).items():
-        if hasattr(observer, "calls_per_sample"):
-            observer.calls_per_sample = count
+    _brief_observers(module)
     return Annotated(module, decomposed.signature, fired, quantizer)
+
+
+def _brief_observers(module: GraphModule) -> None:
+    """Tell our observers how often a sample passes them, and which layers' inputs they see."""
+    counts = Counter[nn.Module]()
+    for node in observer_nodes(module):
+        observer = attribute(node)
+        node.meta["call"] = counts[observer]
+        counts[observer] += 1
+        if isinstance(observer, RangeObserver | RangeSimulator):
+            observer.calls_per_sample = counts[observer]
+        for user in node.users if isinstance(observer, RangeObserver) else ():
+            if user.target in WEIGHTED and isinstance(pattern := find_pattern(user), Pattern):
+                observer.described.add((node.meta["call"], pattern.channel_axis))

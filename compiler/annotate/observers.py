@@ -1,6 +1,8 @@
 """The observers that choose each scale and zero point. docs/quantization.md has the method."""
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +24,7 @@ _OUTLIER_RATIO = 3.0
 #: ...and they are at most this share of the samples.
 _OUTLIER_SHARE = 0.1
 #: Unseen data reaches further than the samples did, so their clipping error counts extra.
-_CLIP_WEIGHT = 2.0
+_CLIP_WEIGHT = 8.0
 
 
 def affine_parameters(low: float, high: float) -> tuple[Tensor, Tensor]:
@@ -34,6 +36,32 @@ def affine_parameters(low: float, high: float) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
+class Channels:
+    """What each channel of a layer's input held."""
+
+    count: int
+    low: Tensor
+    high: Tensor
+    total: Tensor
+    squares: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, axis: int) -> "Channels":
+        rows = x.movedim(axis, 0).reshape(x.shape[axis], -1)
+        squares = torch.linalg.vector_norm(rows, dim=1).double().square()
+        return cls(rows.shape[1], rows.amin(1), rows.amax(1), rows.sum(1).double(), squares)
+
+    def __add__(self, other: "Channels") -> "Channels":
+        return Channels(
+            self.count + other.count,
+            self.low.minimum(other.low),
+            self.high.maximum(other.high),
+            self.total + other.total,
+            self.squares + other.squares,
+        )
+
+
+@dataclass(frozen=True)
 class _Octave:
     """The samples whose peak lies within one power of two, and their non-zero values."""
 
@@ -41,6 +69,7 @@ class _Octave:
     low: float
     high: float
     counts: Tensor
+    channels: dict[tuple[int, int], Channels]
 
     @property
     def peak(self) -> float:
@@ -59,6 +88,8 @@ class RangeObserver(ObserverBase):
         self.qscheme, self.quant_min, self.quant_max = torch.per_tensor_affine, INT8_MIN, INT8_MAX
         #: A shared observer sees several tensors of each sample.
         self.calls_per_sample = 1
+        #: The calls within a sample, each with an axis, whose channels are to be described.
+        self.described: set[tuple[int, int]] = set()
         self.samples = 0
         self.is_finite = True
         self._pending: list[Tensor] = []
@@ -69,12 +100,12 @@ class RangeObserver(ObserverBase):
         self._pending.append(x.detach())
         if len(self._pending) == self.calls_per_sample:
             tensors, self._pending = self._pending, []
-            self._record([tensor for tensor in tensors if tensor.numel()])
+            self._record(tensors)
         return x
 
     def _record(self, tensors: list[Tensor]) -> None:
         self.samples, self._chosen = self.samples + 1, None
-        ends = [0.0, *(float(end) for tensor in tensors for end in torch.aminmax(tensor))]
+        ends = [0.0, *(float(end) for x in tensors if x.numel() for end in torch.aminmax(x))]
         if not all(map(math.isfinite, ends)):
             self.is_finite = False
             return
@@ -86,10 +117,17 @@ class RangeObserver(ObserverBase):
         for tensor in tensors:
             counts += torch.histc(tensor * 2.0**-exponent, _BINS, -1, 1)
             counts[_BINS // 2] -= tensor.numel() - int(tensor.count_nonzero())
-        octave = self._octaves.get(exponent, _Octave(0, 0.0, 0.0, torch.zeros(())))
-        self._octaves[exponent] = _Octave(
-            octave.samples + 1, min(octave.low, low), max(octave.high, high), octave.counts + counts
-        )
+        octave = self._octaves.get(exponent, _Octave(0, 0.0, 0.0, torch.zeros(()), {}))
+        channels = {(call, axis): Channels.of(tensors[call], axis) for call, axis in self.described}
+        channels |= {key: earlier + channels[key] for key, earlier in octave.channels.items()}
+        low, high = min(octave.low, low), max(octave.high, high)
+        self._octaves[exponent] = _Octave(octave.samples + 1, low, high, octave.counts + counts, channels)
+
+    def channels(self, call: int, axis: int) -> Channels | None:
+        """Over the typical samples."""
+        key = call, axis
+        found = [each.channels[key] for each in self._typical_octaves().values() if key in each.channels]
+        return functools.reduce(operator.add, found) if found else None
 
     def _typical_octaves(self) -> dict[int, _Octave]:
         exponents = sorted(self._octaves)

@@ -26,6 +26,8 @@ class Origin:
     value: str | None = None
     #: Axis `i` of this value is axis `axes[i]` of that tensor; None for the same order.
     axes: tuple[int, ...] | None = None
+    #: An axis of that tensor, and the factor by which each channel along it is larger here.
+    gains: tuple[int, tuple[float, ...]] | None = None
     #: How its integers stand for that tensor, if it is quantized.
     affine: Affine | None = None
 
@@ -40,7 +42,8 @@ class Origin:
 
     def holding(self, other: "Origin") -> "Origin":
         """This place, standing for the value that `other` does."""
-        return replace(self, value=other.value, axes=other.axes, affine=other.affine or self.affine)
+        affine = other.affine or self.affine
+        return replace(other, modules=self.modules, call=self.call, source=self.source, affine=affine)
 
     def __str__(self) -> str:
         return describe_place(self.path, self.source)

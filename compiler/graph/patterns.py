@@ -10,13 +10,15 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from stagewise.backends.arithmetic import INT32_MAX
-from stagewise.backends.ops import ops_covering
+from stagewise.backends.ops import OPS, ops_covering
 from stagewise.backends.ops._declaration import MAX_RANK, Op, Role
 from stagewise.backends.ops._match import Call, upper_bound
 from stagewise.backends.signature import dtype_name
 from stagewise.compiler.graph.nodes import call_of, is_static, op_name, readers, value_of
 
 ACTIVATION_ROLES = (Role.OBSERVED, Role.SHARED)
+#: The ATen ops that have filters.
+WEIGHTED = frozenset(t for op in OPS.values() for t in op.covers if Role.WEIGHT in op.covers[t].values())
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Pattern:
     @property
     def shares(self) -> bool:
         return Role.SHARED in self.roles.values()
+
+    @property
+    def channel_axis(self) -> int:
+        """Of a weighted op's input and result, counted from the end."""
+        return 1 - len(self.call.shape("weight"))
 
     def operands(self, *roles: Role) -> Iterator[Node]:
         for name, role in self.roles.items():

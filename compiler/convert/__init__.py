@@ -1,0 +1,83 @@
+"""Stage 3: fixes every scale and integer weight. None changes later."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+from torchao.quantization.pt2e.quantizer import Quantizer
+
+from stagewise.backends.arithmetic import ACTIVATION_SPAN, INT32_MAX, INT32_MIN
+from stagewise.backends.errors import CompileError
+from stagewise.backends.ops import OPS
+from stagewise.backends.ops._declaration import Role
+from stagewise.backends.quiet import quiet_libraries
+from stagewise.compiler.annotate import Annotated, observer_nodes
+from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.weights import fit_accumulators, store_quantized
+from stagewise.compiler.graph.constants import evaluate, finish_folding, fold_constants
+from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.nodes import (
+    attribute,
+    call_of,
+    calls,
+    is_constant,
+    is_static,
+    op_name,
+)
+from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.patterns import Pattern, find_pattern
+from stagewise.compiler.graph.quantized import ALL_DEQUANTIZE, DEQUANTIZE, DEQUANTIZE_CHANNELS
+from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
+from stagewise.compiler.stage import Stage, expect
+
+
+
+@dataclass(repr=False, eq=False)
+class Converted(Stage):
+    """Float ops between quantize and dequantize nodes, with integer weights."""
+
+    quantizer: Quantizer
+
+
+def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
+    """Replace each observer by a quantize and a dequantize with the parameters that it chose."""
+    expect("convert", annotated, Annotated)
+    skip = check_skip("convert", skip)
+    if annotated.needs_calibration:
+        raise CompileError(
+            "convert",
+            "the model is not calibrated: its observers have seen no data. "
+            "Call annotated.calibrate(samples) first"
+            f"{', or train annotated.module in train mode' * annotated.training}.",
+        )
+    annotated.check_finite("convert", "in the data that the observers saw")
+    module = clone(annotated.module).requires_grad_(False).eval()
+    module.meta["training"] = False
+    fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
+    fired += run_rewrites("convert", module, (equalize_channels, correct_biases), skip)
+    _observe_constants(module)
+    with quiet_libraries():
+        module = convert_pt2e(module, fold_quantize=False)
+    fired += run_rewrites("convert", module, (fit_accumulators, store_quantized), skip)
+    module = clone(module, own_tensors=False).eval()
+    return Converted(module, annotated.signature, fired, annotated.quantizer)
+
+
+def _observe_constants(module: torch.fx.GraphModule) -> None:
+    """Weights may have changed since they were last observed, or never have been."""
+    for node in observer_nodes(module):
+        if is_static(source := node.all_input_nodes[0]):
+            value = evaluate(source)
+            if not value.isfinite().all():
+                reader = next(iter(node.users))
+                raise CompileError(
+                    "convert",
+                    f"a weight of {op_name(reader)} {origin_of(reader)} is not finite: it holds "
+                    "NaN or infinity. Mend the model, or give that layer the scheme 'float'.",
+                )
+            attribute(node).train()(value)
+
+
