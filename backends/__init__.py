@@ -4,7 +4,7 @@ from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
 from stagewise.backends.program import Program
 from stagewise.backends.quiet import silence_import_logs
 from stagewise.backends.report import FloatOp, Report
-from stagewise.backends.runtime import portable_kernels, register_kernels, set_threads
+from stagewise.backends.runtime import kernel_overrides, register_kernels, set_threads
 from stagewise.backends.signature import TensorInfo
 
 __all__ = [
@@ -15,7 +15,7 @@ __all__ = [
     "ProgramError",
     "Report",
     "TensorInfo",
-    "portable_kernels",
+    "kernel_overrides",
     "register_kernels",
     "set_threads",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ class TensorInfo:
     channels_last: bool = False
     dynamic: tuple[DynamicAxis, ...] = ()
     affine: Affine | None = None
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        """In elements, at `shape`."""
+        order = torch.channels_last if self.channels_last else torch.contiguous_format
+        return torch.empty(self.shape, device="meta", memory_format=order).stride()
 
     @property
     def scale(self) -> float | None:
@@ -139,7 +146,8 @@ class Signature:
                 raise ProgramError(f"input {info.name} must be a dense tensor on the CPU.")
             if info.dynamic or tensor.shape != info.shape:
                 _check_shape(info, tensor.shape, symbols)
-            arranged.append(_arrange(tensor, info.channels_last))
+            is_ready = not info.dynamic and tensor.stride() == info.strides
+            arranged.append(tensor if is_ready else _arrange(tensor, info.channels_last))
         return arranged
 
     def to_json(self) -> dict[str, Any]:

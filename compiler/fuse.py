@@ -84,7 +84,12 @@ def fuse_op(node: Node, editor: Editor) -> bool:
     if not all(affines):
         return False
     # Moving integers and dequantizing them afterwards is exact, unless new values are made.
-    passes_through = output is None and pattern.shares and pattern.op.copies(pattern.call) and len(set(affines)) == 1
+    passes_through = (
+        output is None
+        and pattern.shares
+        and pattern.op.copies(pattern.call)
+        and len(set(affines)) == 1
+    )
     output = affines[0] if passes_through else output
     if output is None:
         return False
@@ -102,7 +107,11 @@ def fuse_op(node: Node, editor: Editor) -> bool:
 
     match = Match(
         pattern.call,
-        {n: activation(pattern.call[n], r) for n, r in pattern.roles.items() if r in ACTIVATION_ROLES},
+        {
+            n: activation(pattern.call[n], r)
+            for n, r in pattern.roles.items()
+            if r in ACTIVATION_ROLES
+        },
         filters,
         output,
         absorbed=lambda values: _run_chain(chain[1:], values),
@@ -116,7 +125,10 @@ def fuse_op(node: Node, editor: Editor) -> bool:
             read.replace_input_with(each, fused)
     if passes_through:
         limits = output.low, output.high, torch.int8
-        result, fused = chain[-1], editor.call(DEQUANTIZE, fused, output.scale, output.zero_point, *limits)
+        result, fused = (
+            chain[-1],
+            editor.call(DEQUANTIZE, fused, output.scale, output.zero_point, *limits),
+        )
     else:
         result = users[0]
     editor.replace(result, fused)

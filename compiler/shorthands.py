@@ -38,7 +38,9 @@ def convert_pt2(
             CompileWarning,
             stacklevel=2,
         )
-        calibration = [dict(zip(decomposed.signature.arguments, inputs, strict=False), **(kwargs or {}))]
+        calibration = [
+            dict(zip(decomposed.signature.arguments, inputs, strict=False), **(kwargs or {}))
+        ]
     if calibration is not None:
         annotated.calibrate(calibration)
     return convert(annotated, skip=skip)

@@ -7,7 +7,10 @@
 #include "sw_walk.h"
 
 /* One source of a row. Its step is 1, or 0 where it is broadcast. */
-typedef struct { const int8_t *data; int32_t step; } sw_row;
+typedef struct {
+  const int8_t *data;
+  int32_t step;
+} sw_row;
 
 typedef void sw_row_function(const void *context, sw_row a, sw_row b, int8_t *out, int32_t count);
 
@@ -15,7 +18,8 @@ static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
   return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
 }
 
-static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor *b, sw_ints *shape) {
+static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor *b,
+                                             sw_ints *shape) {
   shape->count = sw_max(a->shape.count, b->shape.count);
   for (int32_t axis = 0; axis < shape->count; ++axis) {
     const int32_t left = sw_size_from_end(a, axis), right = sw_size_from_end(b, axis);
@@ -25,13 +29,15 @@ static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor
   return NULL;
 }
 
-static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, const sw_tensor *out, int32_t begin, int32_t end,
-                                     sw_row_function *function, const void *context) {
+static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, const sw_tensor *out,
+                                     int32_t begin, int32_t end, sw_row_function *function,
+                                     const void *context) {
   sw_walk walk;
   sw_walk_init(&walk);
   for (int32_t axis = 0, stride_a = 1, stride_b = 1; axis < out->shape.count; ++axis) {
     const int32_t left = sw_size_from_end(a, axis), right = sw_size_from_end(b, axis);
-    sw_walk_add(&walk, sw_size_from_end(out, axis), left == 1 ? 0 : stride_a, right == 1 ? 0 : stride_b);
+    sw_walk_add(&walk, sw_size_from_end(out, axis), left == 1 ? 0 : stride_a,
+                right == 1 ? 0 : stride_b);
     stride_a *= left, stride_b *= right;
   }
   for (sw_walk_seek(&walk, begin); begin < end; sw_walk_next_row(&walk)) {
@@ -44,13 +50,16 @@ static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, con
 }
 
 static inline int8_t sw_add_one(const sw_add_params *p, int32_t a, int32_t b) {
-  const int32_t total = (a - p->a_zero_point) * p->a_multiplier + (b - p->b_zero_point) * p->b_multiplier;
-  return sw_saturate((total + ((1 << p->shift) >> 1)) >> p->shift, p->out_zero_point, p->low, p->high);
+  const int32_t total =
+      (a - p->a_zero_point) * p->a_multiplier + (b - p->b_zero_point) * p->b_multiplier;
+  return sw_saturate((total + ((1 << p->shift) >> 1)) >> p->shift, p->out_zero_point, p->low,
+                     p->high);
 }
 
 static inline int8_t sw_mul_one(const sw_mul_params *p, int32_t a, int32_t b) {
   const int32_t product = (a - p->a_zero_point) * (b - p->b_zero_point);
-  return sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low, p->high);
+  return sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low,
+                     p->high);
 }
 
 #endif

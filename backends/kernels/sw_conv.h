@@ -5,7 +5,9 @@
 #include "sw_math.h"
 #include "sw_ops.h"
 
-typedef struct { int32_t in, out, taps, stride, dilation, spread, before; } sw_conv_axis;
+typedef struct {
+  int32_t in, out, taps, stride, dilation, spread, before;
+} sw_conv_axis;
 
 /* Every convolution as one over depth, height and width. */
 typedef struct {
@@ -20,9 +22,11 @@ typedef struct {
 /* The input index that a padded position reads, or -1 where it reads the zero point. */
 static inline int32_t sw_conv_source(const sw_conv_axis *axis, int32_t position) {
   position -= axis->before;
-  if (position < 0) return -1;
+  if (position < 0)
+    return -1;
   if (axis->spread > 1) {
-    if (position % axis->spread) return -1;
+    if (position % axis->spread)
+      return -1;
     position /= axis->spread;
   }
   return position < axis->in ? position : -1;
@@ -38,10 +42,13 @@ static inline sw_conv_shape sw_conv_shape_of(const sw_conv_params *p) {
   /* A single axis is the height, so that it can be cut into bands. */
   sw_conv_axis *axis = axes + (rank < 3);
   for (int32_t i = 0; i < rank; ++i, ++axis) {
-    const sw_conv_axis given = {p->x.shape.at[first + i], p->out.shape.at[first + i], p->kernel.at[i],
-      p->stride.at[i], p->dilation.at[i], p->spread.at[i], p->before.at[i]};
+    const sw_conv_axis given = {p->x.shape.at[first + i], p->out.shape.at[first + i],
+                                p->kernel.at[i],          p->stride.at[i],
+                                p->dilation.at[i],        p->spread.at[i],
+                                p->before.at[i]};
     *axis = given;
-    pointwise &= given.taps == 1 && given.stride == 1 && given.spread == 1 && given.before == 0 && given.in == given.out;
+    pointwise &= given.taps == 1 && given.stride == 1 && given.spread == 1 && given.before == 0 &&
+                 given.in == given.out;
   }
   s.batch = sw_product(&p->x.shape, 0, first);
   if (pointwise) {
@@ -58,7 +65,8 @@ static inline sw_conv_shape sw_conv_shape_of(const sw_conv_params *p) {
   s.groups = s.depthwise ? 1 : p->groups;
   s.group_in = s.in_channels / p->groups;
   s.group_out = s.out_channels / s.groups;
-  s.blocks = packed[1], s.runs = packed[2], s.steps = packed[3], s.block = packed[4], s.depth = packed[5];
+  s.blocks = packed[1], s.runs = packed[2], s.steps = packed[3], s.block = packed[4],
+  s.depth = packed[5];
   return s;
 }
 

@@ -19,8 +19,14 @@
 /* Scratch is aligned to this; tensors only to their element size. */
 #define SW_SCRATCH_ALIGNMENT 64
 
-typedef struct { int32_t count; int32_t at[SW_MAX_RANK]; } sw_ints;
-typedef struct { int32_t count; float at[SW_MAX_RANK]; } sw_floats;
+typedef struct {
+  int32_t count;
+  int32_t at[SW_MAX_RANK];
+} sw_ints;
+typedef struct {
+  int32_t count;
+  float at[SW_MAX_RANK];
+} sw_floats;
 
 /* Contiguous, and of fewer than 2^31 bytes. */
 typedef struct {
@@ -31,7 +37,10 @@ typedef struct {
   int16_t channels_last;
 } sw_tensor;
 
-typedef struct { int32_t count; const sw_tensor *at; } sw_tensors;
+typedef struct {
+  int32_t count;
+  const sw_tensor *at;
+} sw_tensors;
 
 typedef struct {
   /* Negative when the kernel declines these parameters. */
@@ -43,10 +52,22 @@ typedef struct {
 } sw_plan;
 
 /* In a check: returns the text of the requirement when it does not hold. */
-#define SW_REQUIRE(condition, text) do { if (!(condition)) return text; } while (0)
-#define SW_PASS_ON(check) do { const char *problem = (check); if (problem) return problem; } while (0)
+#define SW_REQUIRE(condition, text)                                                                \
+  do {                                                                                             \
+    if (!(condition))                                                                              \
+      return text;                                                                                 \
+  } while (0)
+#define SW_PASS_ON(check)                                                                          \
+  do {                                                                                             \
+    const char *problem = (check);                                                                 \
+    if (problem)                                                                                   \
+      return problem;                                                                              \
+  } while (0)
 
-static inline sw_plan sw_work(int32_t items, int64_t cost) { sw_plan plan = {items, cost, 0}; return plan; }
+static inline sw_plan sw_work(int32_t items, int64_t cost) {
+  sw_plan plan = {items, cost, 0};
+  return plan;
+}
 static inline sw_plan sw_decline(void) { return sw_work(-1, 0); }
 
 static inline int32_t sw_min(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -56,7 +77,8 @@ static inline int32_t sw_ceil_div(int32_t a, int32_t b) { return a / b + (a % b 
 /* The product of the sizes of axes [first, last). */
 static inline int32_t sw_product(const sw_ints *shape, int32_t first, int32_t last) {
   int32_t product = 1;
-  for (int32_t axis = first; axis < last; ++axis) product *= shape->at[axis];
+  for (int32_t axis = first; axis < last; ++axis)
+    product *= shape->at[axis];
   return product;
 }
 
@@ -69,11 +91,15 @@ static inline int32_t sw_last_size(const sw_tensor *tensor) {
 }
 
 /* A computed size, or -1, which the caller refuses, when it does not fit. */
-static inline int32_t sw_size(int64_t size) { return size < 0 || size > INT32_MAX ? -1 : (int32_t)size; }
+static inline int32_t sw_size(int64_t size) {
+  return size < 0 || size > INT32_MAX ? -1 : (int32_t)size;
+}
 
 /* Whether a list has `count` entries, each at least `least`. */
 static inline int sw_all_from(const sw_ints *list, int32_t count, int32_t least) {
-  for (int32_t i = 0; i < list->count; ++i) if (list->at[i] < least) return 0;
+  for (int32_t i = 0; i < list->count; ++i)
+    if (list->at[i] < least)
+      return 0;
   return list->count == count;
 }
 

@@ -5,7 +5,9 @@
 #include "sw_kernel.h"
 
 /* multiplier / 2^(31 + shift) */
-typedef struct { int32_t multiplier, shift; } sw_factor;
+typedef struct {
+  int32_t multiplier, shift;
+} sw_factor;
 
 /* Rounds once, half up. */
 static inline int32_t sw_rescale(int32_t sum, int32_t multiplier, int32_t shift) {
@@ -28,13 +30,17 @@ static inline sw_factor sw_divide_factor(int32_t multiplier, int32_t shift, int3
   for (uint32_t bits = divisor; bits > 1 && shift < 31; bits >>= 1, ++shift) {
     quotient <<= 1;
     rest <<= 1;
-    if (rest >= divisor) { rest -= divisor; ++quotient; }
+    if (rest >= divisor) {
+      rest -= divisor;
+      ++quotient;
+    }
   }
   const sw_factor factor = {(int32_t)quotient, shift};
   return factor;
 }
 
-static inline int8_t sw_quantize(float x, float reciprocal, int32_t zero_point, int32_t low, int32_t high) {
+static inline int8_t sw_quantize(float x, float reciprocal, int32_t zero_point, int32_t low,
+                                 int32_t high) {
   /* Adding 1.5 * 2^23 leaves no fraction bits, so it rounds half to even without libm. */
   const float magic = 12582912.0f, limit = 512.0f;
   float steps = x * reciprocal;

@@ -14,7 +14,8 @@ static inline void sw_permute_walk(sw_walk *walk, const sw_permute_params *p) {
     stride *= p->x.shape.at[axis];
   }
   sw_walk_init(walk);
-  for (int32_t i = p->dims.count - 1; i >= 0; --i) sw_walk_add(walk, p->out.shape.at[i], strides[p->dims.at[i]], 0);
+  for (int32_t i = p->dims.count - 1; i >= 0; --i)
+    sw_walk_add(walk, p->out.shape.at[i], strides[p->dims.at[i]], 0);
 }
 
 #endif

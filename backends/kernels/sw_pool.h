@@ -12,7 +12,9 @@ typedef struct {
 } sw_pool;
 
 /* Both pooling ops name these parameters alike. */
-#define SW_POOL_OF(p) {&(p)->x, &(p)->out, &(p)->kernel, &(p)->stride, &(p)->padding, &(p)->dilation, &(p)->output_size, (p)->ceil_mode}
+#define SW_POOL_OF(p)                                                                              \
+  {&(p)->x,       &(p)->out,      &(p)->kernel,      &(p)->stride,                                 \
+   &(p)->padding, &(p)->dilation, &(p)->output_size, (p)->ceil_mode}
 
 /* The part of one window that is inside the input. */
 typedef struct {
@@ -22,32 +24,40 @@ typedef struct {
 } sw_window;
 
 /* Runs the statement that follows with `tap` at each pixel of the window. */
-#define SW_FOR_EACH_TAP(window, tap) \
-  for (int32_t d_ = 0; d_ < (window).taps[0]; ++d_) \
-    for (int32_t h_ = 0; h_ < (window).taps[1]; ++h_) \
-      for (int32_t w_ = 0, tap = d_ * (window).pitch[0] + h_ * (window).pitch[1]; w_ < (window).taps[2]; ++w_, tap += (window).pitch[2])
+#define SW_FOR_EACH_TAP(window, tap)                                                               \
+  for (int32_t d_ = 0; d_ < (window).taps[0]; ++d_)                                                \
+    for (int32_t h_ = 0; h_ < (window).taps[1]; ++h_)                                              \
+      for (int32_t w_ = 0, tap = d_ * (window).pitch[0] + h_ * (window).pitch[1];                  \
+           w_ < (window).taps[2]; ++w_, tap += (window).pitch[2])
 
 static inline const char *sw_pool_shape(const sw_pool *pool, sw_ints *shape) {
   const int32_t rank = pool->kernel->count, first = pool->x->shape.count - 1 - rank;
   SW_REQUIRE(rank >= 1 && rank <= 3 && first >= 0, "the input has too few axes for the window");
-  SW_REQUIRE(sw_all_from(pool->kernel, rank, 1) && sw_all_from(pool->stride, rank, 1) && sw_all_from(pool->padding, rank, 0) &&
-             sw_all_from(pool->dilation, rank, 1) && (pool->output_size->count == 0 || sw_all_from(pool->output_size, rank, 0)),
+  SW_REQUIRE(sw_all_from(pool->kernel, rank, 1) && sw_all_from(pool->stride, rank, 1) &&
+                 sw_all_from(pool->padding, rank, 0) && sw_all_from(pool->dilation, rank, 1) &&
+                 (pool->output_size->count == 0 || sw_all_from(pool->output_size, rank, 0)),
              "the window needs one valid entry for each spatial axis");
   *shape = pool->x->shape;
   for (int32_t i = 0; i < rank; ++i) {
-    const int64_t size = shape->at[first + i], pad = pool->padding->at[i], stride = pool->stride->at[i];
+    const int64_t size = shape->at[first + i], pad = pool->padding->at[i],
+                  stride = pool->stride->at[i];
     int64_t slack = 2 * pad - (int64_t)pool->dilation->at[i] * (pool->kernel->at[i] - 1) - 1;
-    if (pool->ceil_mode) slack = slack + stride < pad ? slack + stride - 1 : pad - 1;
-    SW_REQUIRE(size > 0 && sw_size(size + slack) >= 0 && sw_size(size + 2 * pad + stride) > 0, "the window must fit the padded input");
-    shape->at[first + i] = pool->output_size->count ? pool->output_size->at[i] : (int32_t)(size + slack) / (int32_t)stride + 1;
-    SW_REQUIRE(!pool->output_size->count || sw_size(size * shape->at[first + i]) >= 0, "the adaptive pool is too large");
+    if (pool->ceil_mode)
+      slack = slack + stride < pad ? slack + stride - 1 : pad - 1;
+    SW_REQUIRE(size > 0 && sw_size(size + slack) >= 0 && sw_size(size + 2 * pad + stride) > 0,
+               "the window must fit the padded input");
+    shape->at[first + i] = pool->output_size->count ? pool->output_size->at[i]
+                                                    : (int32_t)(size + slack) / (int32_t)stride + 1;
+    SW_REQUIRE(!pool->output_size->count || sw_size(size * shape->at[first + i]) >= 0,
+               "the adaptive pool is too large");
   }
   return NULL;
 }
 
 static inline sw_plan sw_pool_plan(const sw_pool *pool, int32_t lanes) {
   const int64_t taps = sw_product(pool->kernel, 0, pool->kernel->count);
-  const int64_t reads = pool->output_size->count ? sw_elements(pool->x) : taps * sw_elements(pool->out);
+  const int64_t reads =
+      pool->output_size->count ? sw_elements(pool->x) : taps * sw_elements(pool->out);
   return sw_work(sw_elements(pool->out) / sw_last_size(pool->out), reads / lanes);
 }
 

@@ -14,7 +14,9 @@ typedef struct {
 } sw_reduction;
 
 static inline int sw_is_summed(const sw_reduce_params *p, int32_t axis) {
-  for (int32_t i = 0; i < p->dims.count; ++i) if (p->dims.at[i] == axis) return 1;
+  for (int32_t i = 0; i < p->dims.count; ++i)
+    if (p->dims.at[i] == axis)
+      return 1;
   return 0;
 }
 
@@ -22,16 +24,20 @@ static inline void sw_reduction_init(sw_reduction *r, const sw_reduce_params *p)
   sw_walk_init(&r->kept);
   sw_walk_init(&r->summed);
   r->count = 1;
-  for (int32_t axis = p->x.shape.count - 1, stride = 1; axis >= 0; stride *= p->x.shape.at[axis--]) {
+  for (int32_t axis = p->x.shape.count - 1, stride = 1; axis >= 0;
+       stride *= p->x.shape.at[axis--]) {
     const int summed = sw_is_summed(p, axis);
     sw_walk_add(summed ? &r->summed : &r->kept, p->x.shape.at[axis], stride, 0);
-    if (summed) r->count *= p->x.shape.at[axis];
+    if (summed)
+      r->count *= p->x.shape.at[axis];
   }
   r->factor = sw_divide_factor(p->multiplier, p->shift, p->mean ? r->count : 1);
 }
 
-static inline int8_t sw_reduction_finish(const sw_reduction *r, const sw_reduce_params *p, int32_t sum) {
-  const int32_t steps = sw_rescale(sum - r->count * p->x_zero_point, r->factor.multiplier, r->factor.shift);
+static inline int8_t sw_reduction_finish(const sw_reduction *r, const sw_reduce_params *p,
+                                         int32_t sum) {
+  const int32_t steps =
+      sw_rescale(sum - r->count * p->x_zero_point, r->factor.multiplier, r->factor.shift);
   return sw_saturate(steps, p->out_zero_point, p->low, p->high);
 }
 

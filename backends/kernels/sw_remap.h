@@ -13,13 +13,16 @@ static inline sw_plan sw_remap_plan(const sw_tensor *out, int32_t inner) {
   return sw_work(sw_product(&out->shape, 0, inner), sw_elements(out) / 8);
 }
 
-static inline void sw_remap(const sw_tensor *x, const sw_tensor *result, int32_t inner, sw_index_map *map, const void *p,
-                            int32_t fill, int32_t begin, int32_t end) {
-  const int32_t cell = sw_product(&x->shape, inner + 1, x->shape.count), size = result->shape.at[inner];
+static inline void sw_remap(const sw_tensor *x, const sw_tensor *result, int32_t inner,
+                            sw_index_map *map, const void *p, int32_t fill, int32_t begin,
+                            int32_t end) {
+  const int32_t cell = sw_product(&x->shape, inner + 1, x->shape.count),
+                size = result->shape.at[inner];
   int8_t *out = (int8_t *)result->data + begin * size * cell;
   for (int32_t item = begin; item < end; ++item) {
     int32_t offset = 0, filled = 0, run = 1;
-    for (int32_t axis = inner - 1, rest = item, pitch = x->shape.at[inner] * cell; axis >= 0; --axis) {
+    for (int32_t axis = inner - 1, rest = item, pitch = x->shape.at[inner] * cell; axis >= 0;
+         --axis) {
       const int32_t source = map(p, axis, rest % result->shape.at[axis], &run);
       filled |= source < 0;
       offset += source * pitch;
@@ -29,8 +32,10 @@ static inline void sw_remap(const sw_tensor *x, const sw_tensor *result, int32_t
       run = filled ? size : 1;
       const int32_t source = filled ? -1 : map(p, inner, index, &run);
       run = sw_min(run, size - index);
-      if (source < 0) memset(out, fill, (size_t)(run * cell));
-      else memcpy(out, (const int8_t *)x->data + offset + source * cell, (size_t)(run * cell));
+      if (source < 0)
+        memset(out, fill, (size_t)(run * cell));
+      else
+        memcpy(out, (const int8_t *)x->data + offset + source * cell, (size_t)(run * cell));
     }
   }
 }

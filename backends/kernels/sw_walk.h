@@ -18,9 +18,11 @@ static inline void sw_walk_init(sw_walk *walk) {
 /* Adds an axis outside the ones so far. */
 static inline void sw_walk_add(sw_walk *walk, int32_t size, int32_t stride_a, int32_t stride_b) {
   int32_t top = walk->rank - 1;
-  if (size == 1) return;
+  if (size == 1)
+    return;
   if (walk->size[top] != 1) {
-    if (stride_a == walk->stride[0][top] * walk->size[top] && stride_b == walk->stride[1][top] * walk->size[top]) {
+    if (stride_a == walk->stride[0][top] * walk->size[top] &&
+        stride_b == walk->stride[1][top] * walk->size[top]) {
       walk->size[top] *= size;
       return;
     }
@@ -34,7 +36,8 @@ static inline void sw_walk_seek(sw_walk *walk, int32_t element) {
   for (int32_t axis = 0; axis < walk->rank; ++axis) {
     walk->index[axis] = element % walk->size[axis];
     element /= walk->size[axis];
-    for (int source = 0; source < 2; ++source) walk->offset[source] += walk->index[axis] * walk->stride[source][axis];
+    for (int source = 0; source < 2; ++source)
+      walk->offset[source] += walk->index[axis] * walk->stride[source][axis];
   }
 }
 
@@ -49,8 +52,10 @@ static inline void sw_walk_next_row(sw_walk *walk) {
     const int carry = axis == 0 || walk->index[axis] + 1 == walk->size[axis];
     const int32_t move = carry ? -walk->index[axis] : 1;
     walk->index[axis] += move;
-    for (int source = 0; source < 2; ++source) walk->offset[source] += move * walk->stride[source][axis];
-    if (!carry) return;
+    for (int source = 0; source < 2; ++source)
+      walk->offset[source] += move * walk->stride[source][axis];
+    if (!carry)
+      return;
   }
 }
 

@@ -106,7 +106,9 @@ def _out_sizes(sizes: Sequence[Any], kernel: Sequence[int], rest: Arguments) -> 
     result = []
     for axis, (size, taps) in enumerate(zip(sizes, kernel, strict=True)):
         padded = (size - 1) * rest["spread"][axis] + 1 + rest["before"][axis] + rest["after"][axis]
-        result.append((padded - rest["dilation"][axis] * (taps - 1) - 1) // rest["stride"][axis] + 1)
+        result.append(
+            (padded - rest["dilation"][axis] * (taps - 1) - 1) // rest["stride"][axis] + 1
+        )
     return result
 
 

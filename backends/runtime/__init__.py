@@ -46,11 +46,12 @@ def set_threads(count: int) -> None:
 
 
 @contextmanager
-def portable_kernels() -> Iterator[None]:
-    """Run every op in the process on its portable kernel, whatever the CPU has."""
+def kernel_overrides(*, portable: bool = False, always_thread: bool = False) -> Iterator[None]:
+    """For checking kernels: every op in the process runs its portable kernel, whatever the CPU
+    has, or is cut across all threads, however small it is."""
     register_kernels()
-    _library().stagewise_force_portable(1)
+    _library().stagewise_override(portable, always_thread)
     try:
         yield
     finally:
-        _library().stagewise_force_portable(0)
+        _library().stagewise_override(False, False)

@@ -16,25 +16,32 @@ using executorch::runtime::Error;
 // Waking a thread costs about as much as this many cycles of work.
 constexpr int64_t kCostPerThread = 40000;
 
-std::atomic<bool> portable_only{false};
+std::atomic<bool> portable_only{false}, always_thread{false};
 
-// Whether the tensor is dense with its axes in this order. Axes of size 1 may sit anywhere.
-template <typename Order> bool is_dense(const executorch::aten::Tensor &tensor, Order axis_at) {
+// Reads the shape, and says whether the tensor is dense with its axes in this order. Axes of
+// size 1 may sit anywhere.
+template <typename Order>
+bool is_dense(const executorch::aten::Tensor &tensor, sw_ints &shape, Order axis_at) {
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
   int64_t stride = 1;
-  for (int i = int(tensor.dim()) - 1; i >= 0; --i) {
+  bool dense = true;
+  for (int i = shape.count - 1; i >= 0; --i) {
     const int axis = axis_at(i);
-    if (tensor.size(axis) != 1 && tensor.strides()[axis] != stride) return tensor.numel() == 0;
-    stride *= tensor.size(axis);
+    shape.at[axis] = sizes[axis];
+    dense &= sizes[axis] == 1 || strides[axis] == stride;
+    stride *= sizes[axis];
   }
-  return true;
+  return dense || stride == 0;
 }
 
 } // namespace
 
-Reader::Reader(Stack stack, bool takes_channels_last) : stack_(stack), takes_channels_last_(takes_channels_last) {}
+Reader::Reader(Stack stack, bool takes_channels_last)
+    : stack_(stack), takes_channels_last_(takes_channels_last) {}
 
 bool Reader::require(bool condition, const char *problem) {
-  if (!condition && !problem_) problem_ = problem;
+  if (!condition && !problem_)
+    problem_ = problem;
   return condition;
 }
 
@@ -50,61 +57,75 @@ int32_t Reader::narrow(int64_t value) {
 
 void Reader::read(int32_t &value) {
   const EValue &from = take();
-  if (require(from.isInt() || from.isBool(), "an argument is not an integer")) value = from.isInt() ? narrow(from.toInt()) : from.toBool();
+  if (require(from.isInt() || from.isBool(), "an argument is not an integer"))
+    value = from.isInt() ? narrow(from.toInt()) : from.toBool();
 }
 
 void Reader::read(float &value) {
   const EValue &from = take();
-  if (require(from.isDouble(), "an argument is not a float")) value = float(from.toDouble());
+  if (require(from.isDouble(), "an argument is not a float"))
+    value = float(from.toDouble());
 }
 
 void Reader::read(sw_ints &list) {
   const EValue &from = take();
-  if (!require(from.isIntList(), "an argument is not a list of integers")) return;
+  if (!require(from.isIntList(), "an argument is not a list of integers"))
+    return;
   const auto values = from.toIntList();
   if (require(values.size() <= SW_MAX_RANK, "a list is too long"))
-    for (int64_t value : values) list.at[list.count++] = narrow(value);
+    for (int64_t value : values)
+      list.at[list.count++] = narrow(value);
 }
 
 void Reader::read(sw_floats &list) {
   const EValue &from = take();
-  if (require(from.isDoubleList() && from.toDoubleList().size() <= SW_MAX_RANK, "an argument is not a short list of floats"))
-    for (double value : from.toDoubleList()) list.at[list.count++] = float(value);
+  if (require(from.isDoubleList() && from.toDoubleList().size() <= SW_MAX_RANK,
+              "an argument is not a short list of floats"))
+    for (double value : from.toDoubleList())
+      list.at[list.count++] = float(value);
 }
 
 void Reader::describe(const executorch::aten::Tensor &from, ScalarType type, sw_tensor &to) {
   if (!require(type == kAnyType || from.scalar_type() == type, "a tensor has the wrong dtype") ||
-      !require(from.dim() <= SW_MAX_RANK && from.nbytes() <= INT32_MAX, "a tensor has more than 8 axes or 2 GiB"))
+      !require(from.dim() <= SW_MAX_RANK && from.nbytes() <= INT32_MAX,
+               "a tensor has more than 8 axes or 2 GiB"))
     return;
   to.data = from.mutable_data_ptr();
   to.element_bytes = int16_t(from.element_size());
   to.shape.count = int32_t(from.dim());
-  std::copy(from.sizes().begin(), from.sizes().end(), to.shape.at);
-  to.channels_last = !is_dense(from, [](int i) { return i; });
+  to.channels_last = !is_dense(from, to.shape, [](int i) { return i; });
   require(to.data || from.numel() == 0, "a tensor has no memory");
-  require(!to.channels_last || (takes_channels_last_ && from.dim() == 4 && is_dense(from, [](int i) { return i ? i % 3 + 1 : 0; })),
+  require(!to.channels_last || (takes_channels_last_ && from.dim() == 4 &&
+                                is_dense(from, to.shape, [](int i) { return i ? i % 3 + 1 : 0; })),
           "a tensor is not contiguous");
 }
 
 void Reader::read(sw_tensor &tensor, ScalarType type) {
   EValue &from = take();
-  if (require(from.isTensor(), "an argument is not a tensor")) describe(from.toTensor(), type, tensor);
+  if (require(from.isTensor(), "an argument is not a tensor"))
+    describe(from.toTensor(), type, tensor);
 }
 
 void Reader::read(sw_tensors &list, ScalarType type) {
   const EValue &from = take();
-  if (!require(from.isTensorList(), "an argument is not a list of tensors")) return;
-  for (const auto &tensor : from.toTensorList()) describe(tensor, type, list_.emplace_back());
+  if (!require(from.isTensorList(), "an argument is not a list of tensors"))
+    return;
+  for (const auto &tensor : from.toTensorList())
+    describe(tensor, type, list_.emplace_back());
   list = {int32_t(list_.size()), list_.data()};
 }
 
 void Reader::read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shape) {
-  if (!require(!stack_.empty() && stack_[stack_.size() - 1]->isTensor(), "it has no result")) return;
+  if (!require(!stack_.empty() && stack_[stack_.size() - 1]->isTensor(), "it has no result"))
+    return;
   auto &result = stack_[stack_.size() - 1]->toTensor();
   if (shape) {
-    if (std::equal(shape->at, shape->at + shape->count, result.sizes().begin(), result.sizes().end())) return;
+    if (std::equal(shape->at, shape->at + shape->count, result.sizes().begin(),
+                   result.sizes().end()))
+      return;
     if (!require(sw_all_from(shape, int32_t(result.dim()), 0) &&
-                 executorch::runtime::resize_tensor(result, {shape->at, size_t(shape->count)}) == Error::Ok,
+                     executorch::runtime::resize_tensor(
+                         result, {shape->at, size_t(shape->count)}) == Error::Ok,
                  "its result does not fit the memory planned for it"))
       return;
   }
@@ -114,7 +135,8 @@ void Reader::read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shap
 
 bool is_usable(InstructionSet set) {
 #if defined(__x86_64__)
-  if (set == kAvx2) return !portable_only && __builtin_cpu_supports("avx2");
+  if (set == kAvx2)
+    return !portable_only && __builtin_cpu_supports("avx2");
 #endif
   return set == kPortable;
 }
@@ -126,20 +148,28 @@ void fail(Context &context, const char *op, const char *problem) {
 
 void run_items(Context &context, const char *op, const sw_plan &plan,
                executorch::runtime::FunctionRef<void(int32_t, int32_t, void *)> run) {
-  int64_t workers = std::clamp<int64_t>(plan.cost / kCostPerThread, 1, std::max(plan.items, 1));
-  if (workers > 1) workers = std::min(workers, executorch::extension::get_thread_count());
-  const size_t share = (plan.scratch_bytes + SW_SCRATCH_ALIGNMENT - 1) / SW_SCRATCH_ALIGNMENT * SW_SCRATCH_ALIGNMENT;
+  int64_t workers = std::clamp<int64_t>(always_thread ? plan.items : plan.cost / kCostPerThread, 1,
+                                        std::max(plan.items, 1));
+  if (workers > 1)
+    workers = std::min(workers, executorch::extension::get_thread_count());
+  const size_t share =
+      (plan.scratch_bytes + SW_SCRATCH_ALIGNMENT - 1) / SW_SCRATCH_ALIGNMENT * SW_SCRATCH_ALIGNMENT;
   char *scratch = nullptr;
   if (share) {
     auto memory = context.allocate_temp(share * workers, SW_SCRATCH_ALIGNMENT);
-    if (!memory.ok()) return fail(context, op, "the temporary allocator cannot supply its scratch");
+    if (!memory.ok())
+      return fail(context, op, "the temporary allocator cannot supply its scratch");
     scratch = static_cast<char *>(memory.get());
   }
-  if (workers == 1) return run(0, plan.items, scratch);
-  const bool ran = executorch::extension::parallel_for(0, workers, 1, [&](int64_t first, int64_t last) {
-    run(int32_t(plan.items * first / workers), int32_t(plan.items * last / workers), scratch + share * first);
-  });
-  if (!ran) fail(context, op, "the thread pool refused its work");
+  if (workers == 1)
+    return run(0, plan.items, scratch);
+  const bool ran =
+      executorch::extension::parallel_for(0, workers, 1, [&](int64_t first, int64_t last) {
+        run(int32_t(plan.items * first / workers), int32_t(plan.items * last / workers),
+            scratch + share * first);
+      });
+  if (!ran)
+    fail(context, op, "the thread pool refused its work");
 }
 
 } // namespace stagewise
@@ -148,8 +178,12 @@ int stagewise_register_kernels(void) {
   const auto kernels = stagewise::kernels();
   // Registering a name twice aborts the process.
   for (const auto &known : executorch::runtime::get_registered_kernels())
-    if (std::strcmp(known.name_, kernels[0].name_) == 0) return 0;
+    if (std::strcmp(known.name_, kernels[0].name_) == 0)
+      return 0;
   return int(executorch::runtime::register_kernels(kernels));
 }
 
-void stagewise_force_portable(int on) { stagewise::portable_only = on; }
+void stagewise_override(int portable, int threaded) {
+  stagewise::portable_only = portable;
+  stagewise::always_thread = threaded;
+}

@@ -72,20 +72,26 @@ void run_items(Context &context, const char *op, const sw_plan &plan,
 // Checks a call, then runs it on the first variant that this CPU has and that takes it.
 template <typename Params, size_t Count>
 void call(Context &context, const char *op, Reader &reader, Params &params, ScalarType result,
-          const char *(*check)(const Params *, sw_ints *), const Variant<Params> (&variants)[Count]) {
+          const char *(*check)(const Params *, sw_ints *),
+          const Variant<Params> (&variants)[Count]) {
   sw_ints shape{};
   reader.require(!reader.more(), "it has more arguments than this version of Stagewise knows");
   reader.read_result(params.out, result, nullptr);
   if (!reader.problem()) {
     const char *problem = check(&params, &shape);
-    if (reader.require(!problem, problem)) reader.read_result(params.out, result, &shape);
+    if (reader.require(!problem, problem))
+      reader.read_result(params.out, result, &shape);
   }
-  if (reader.problem()) return fail(context, op, reader.problem());
-  if (sw_elements(&params.out) == 0) return;
+  if (reader.problem())
+    return fail(context, op, reader.problem());
+  if (sw_elements(&params.out) == 0)
+    return;
   for (const auto &variant : variants) {
     const sw_plan plan = is_usable(variant.set) ? variant.plan(&params) : sw_decline();
     if (plan.items >= 0)
-      return run_items(context, op, plan, [&](int32_t begin, int32_t end, void *scratch) { variant.run(&params, begin, end, scratch); });
+      return run_items(context, op, plan, [&](int32_t begin, int32_t end, void *scratch) {
+        variant.run(&params, begin, end, scratch);
+      });
   }
 }
 
@@ -97,6 +103,6 @@ executorch::runtime::Span<const Kernel> kernels();
 extern "C" {
 // Registers the kernels with ExecuTorch, unless they are there already. Returns its error code.
 int stagewise_register_kernels(void);
-// Makes every op run its portable kernel, or lets the CPU decide again.
-void stagewise_force_portable(int on);
+// Makes every op run its portable kernel, or use all threads however small it is.
+void stagewise_override(int portable, int threaded);
 }

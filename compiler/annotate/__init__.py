@@ -20,14 +20,14 @@ from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.annotate.corrections import HiddenCorrections
 from stagewise.compiler.annotate.observers import RangeObserver
-from stagewise.compiler.annotate.simulators import RangeSimulator
-from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.annotate.samples import as_samples, calls_for
+from stagewise.compiler.annotate.simulators import RangeSimulator
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute, is_static, op_name
 from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.training import FoldedBatchNorm
 from stagewise.compiler.stage import Stage, expect
@@ -114,7 +114,9 @@ class Annotated(Stage):
             if not _is_finite(attribute(node)):
                 source = node.all_input_nodes[0]
                 is_input = source.op == "placeholder"
-                what = f"input {source.name}" if is_input else f"{op_name(source)} {origin_of(source)}"
+                what = (
+                    f"input {source.name}" if is_input else f"{op_name(source)} {origin_of(source)}"
+                )
                 raise CompileError(
                     stage,
                     f"{when}: {what} is not finite: it holds NaN or infinity, which int8 cannot. "
@@ -126,7 +128,9 @@ class Annotated(Stage):
             super()._run(tensors)
         except (RuntimeError, IndexError, ValueError) as error:
             self.check_finite("calibrate", when, watched)
-            raise CompileError("calibrate", f"{when}: the model failed ({first_line(error)}).") from error
+            raise CompileError(
+                "calibrate", f"{when}: the model failed ({first_line(error)})."
+            ) from error
         self.check_finite("calibrate", when, watched)
 
     def _activation_observers(self) -> list[Node]:

@@ -41,7 +41,9 @@ class HiddenCorrections:
         for layer, fold_bias, meta in self._norms:
             users = list(layer.users)
             with graph.inserting_after(layer):
-                corrected = graph.call_method(CORRECT, (fold_bias.args[0], layer, fold_bias.args[1]))
+                corrected = graph.call_method(
+                    CORRECT, (fold_bias.args[0], layer, fold_bias.args[1])
+                )
             corrected.meta = meta
             for user in users:
                 user.replace_input_with(layer, corrected)
@@ -54,7 +56,9 @@ class HiddenCorrections:
             if (name, value) not in restored:
                 module.add_module(name, dropout)
                 with graph.inserting_before(value.next):
-                    restored[name, value] = graph.call_method(CORRECT, (graph.get_attr(name), value))
+                    restored[name, value] = graph.call_method(
+                        CORRECT, (graph.get_attr(name), value)
+                    )
                 restored[name, value].meta = dict(meta)
             arguments[position] = restored[name, value]
             reader.args = pytree.tree_unflatten(arguments, spec)

@@ -121,12 +121,16 @@ class RangeObserver(ObserverBase):
         channels = {(call, axis): Channels.of(tensors[call], axis) for call, axis in self.described}
         channels |= {key: earlier + channels[key] for key, earlier in octave.channels.items()}
         low, high = min(octave.low, low), max(octave.high, high)
-        self._octaves[exponent] = _Octave(octave.samples + 1, low, high, octave.counts + counts, channels)
+        self._octaves[exponent] = _Octave(
+            octave.samples + 1, low, high, octave.counts + counts, channels
+        )
 
     def channels(self, call: int, axis: int) -> Channels | None:
         """Over the typical samples."""
         key = call, axis
-        found = [each.channels[key] for each in self._typical_octaves().values() if key in each.channels]
+        found = [
+            each.channels[key] for each in self._typical_octaves().values() if key in each.channels
+        ]
         return functools.reduce(operator.add, found) if found else None
 
     def _typical_octaves(self) -> dict[int, _Octave]:

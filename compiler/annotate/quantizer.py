@@ -45,9 +45,12 @@ class Quantizer(pt2e.Quantizer):
                     "annotate", f"unknown scheme {name!r}. Choose from: {', '.join(SCHEMES)}."
                 )
         for key in self._overrides:
-            if not isinstance(key, str) and not (isinstance(key, type) and issubclass(key, nn.Module)):
+            if not isinstance(key, str) and not (
+                isinstance(key, type) and issubclass(key, nn.Module)
+            ):
                 raise CompileError(
-                    "annotate", f"the override {key!r} is not a module path, a glob or a module type."
+                    "annotate",
+                    f"the override {key!r} is not a module path, a glob or a module type.",
                 )
 
     @property
@@ -114,7 +117,9 @@ def _rank(key: Key, depth: int, path: str, classes: Sequence[Any]) -> tuple[Any,
     if isinstance(key, type):
         name = f"{key.__module__}.{key.__qualname__}"
         return (depth, 0, -classes.index(name), name) if name in classes else None
-    return (depth, 1 + (key == path), len(key), key) if key == path or fnmatchcase(path, key) else None
+    return (
+        (depth, 1 + (key == path), len(key), key) if key == path or fnmatchcase(path, key) else None
+    )
 
 
 def _unused_override(key: Key, types: Mapping[str, Sequence[str]]) -> CompileError:
@@ -127,7 +132,8 @@ def _unused_override(key: Key, types: Mapping[str, Sequence[str]]) -> CompileErr
     paths = [path for path in types if path]
     listed = ", ".join(paths[:12]) + (", ..." if len(paths) > 12 else "")
     return CompileError(
-        "annotate", f"the override {_show(key)} matches no module. The model has: {listed or 'none'}."
+        "annotate",
+        f"the override {_show(key)} matches no module. The model has: {listed or 'none'}.",
     )
 
 

@@ -54,7 +54,9 @@ class RangeSimulator(FakeQuantizeBase):
         if len(self._pending) == self.calls_per_sample:
             ends, self._pending = torch.stack(self._pending), []
             self.samples += 1
-            self.range.lerp_(torch.stack(torch.aminmax(ends)), max(_MOMENTUM, 1 / int(self.samples)))
+            self.range.lerp_(
+                torch.stack(torch.aminmax(ends)), max(_MOMENTUM, 1 / int(self.samples))
+            )
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
         return affine_parameters(*self.range.tolist())

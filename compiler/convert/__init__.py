@@ -34,7 +34,6 @@ from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_re
 from stagewise.compiler.stage import Stage, expect
 
 
-
 @dataclass(repr=False, eq=False)
 class Converted(Stage):
     """Float ops between quantize and dequantize nodes, with integer weights."""
@@ -79,5 +78,3 @@ def _observe_constants(module: torch.fx.GraphModule) -> None:
                     "NaN or infinity. Mend the model, or give that layer the scheme 'float'.",
                 )
             attribute(node).train()(value)
-
-

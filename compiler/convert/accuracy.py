@@ -72,7 +72,10 @@ class _Layer:
             changed = evaluate(bias.all_input_nodes[0]) * gains
             _set_source(editor, bias, changed if offsets is None else changed + offsets)
         elif offsets is not None:
-            arguments = {**call_of(self.pattern.node).args, "bias": editor.constant(offsets, "bias")}
+            arguments = {
+                **call_of(self.pattern.node).args,
+                "bias": editor.constant(offsets, "bias"),
+            }
             self.pattern.node.args = tuple(arguments.values())
 
 

@@ -62,9 +62,13 @@ def _fit(pattern: Pattern, weight: Node, biases: Tensor) -> tuple[Tensor, Tensor
     owners = torch.arange(len(scales)).reshape(along).expand(real.shape)
     owners = quantized.first_of_each_filter(pattern, owners)
     # Half of the accumulator is for the bias; the loop settles the products.
-    scales = scales.scatter_reduce(0, owners, (biases.abs() / 2**30).float().expand(len(owners)), "amax")
+    scales = scales.scatter_reduce(
+        0, owners, (biases.abs() / 2**30).float().expand(len(owners)), "amax"
+    )
     while True:
-        values = (real / scales.reshape(along)).round_().clamp_(call["quant_min"], call["quant_max"])
+        values = (
+            (real / scales.reshape(along)).round_().clamp_(call["quant_min"], call["quant_max"])
+        )
         magnitudes = pattern.op.weights.filters(pattern.call, values).flatten(1).abs().sum(1)
         over = magnitudes * ACTIVATION_SPAN + (biases / scales[owners]).abs() + 1 > INT32_MAX
         if not over.any():

@@ -232,7 +232,9 @@ def divide_to_multiply(node: Node, editor: Editor) -> Node | None:
 @rewrite()
 def unshare_constants(node: Node, editor: Editor) -> bool:
     """Each use of a stored tensor gets its own node, and so its own quantization."""
-    shared = [each for each in node.all_input_nodes if each.op == "get_attr" and len(each.users) > 1]
+    shared = [
+        each for each in node.all_input_nodes if each.op == "get_attr" and len(each.users) > 1
+    ]
     for each in shared:
         own = editor.add("get_attr", each.target)
         own.meta = dict(each.meta)

@@ -107,7 +107,10 @@ def _failing_line(error: BaseException) -> str:
     while frame:
         package = frame.tb_frame.f_globals.get("__name__", "").partition(".")[0]
         file = frame.tb_frame.f_code.co_filename
-        if package not in ("torch", "stagewise", "contextlib", "inspect", "sympy") and file[0] != "<":
+        if (
+            package not in ("torch", "stagewise", "contextlib", "inspect", "sympy")
+            and file[0] != "<"
+        ):
             found = f", at {file}:{frame.tb_lineno}"
         frame = frame.tb_next
     return found

@@ -43,7 +43,9 @@ class Origin:
     def holding(self, other: "Origin") -> "Origin":
         """This place, standing for the value that `other` does."""
         affine = other.affine or self.affine
-        return replace(other, modules=self.modules, call=self.call, source=self.source, affine=affine)
+        return replace(
+            other, modules=self.modules, call=self.call, source=self.source, affine=affine
+        )
 
     def __str__(self) -> str:
         return describe_place(self.path, self.source)

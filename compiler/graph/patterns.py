@@ -18,7 +18,9 @@ from stagewise.compiler.graph.nodes import call_of, is_static, op_name, readers,
 
 ACTIVATION_ROLES = (Role.OBSERVED, Role.SHARED)
 #: The ATen ops that have filters.
-WEIGHTED = frozenset(t for op in OPS.values() for t in op.covers if Role.WEIGHT in op.covers[t].values())
+WEIGHTED = frozenset(
+    t for op in OPS.values() for t in op.covers if Role.WEIGHT in op.covers[t].values()
+)
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,9 @@ def _push_permute_through(editor: Editor, node: Node, op: Op) -> Node | None:
         shape = [*[1] * (rank - value_of(x).dim()), *value_of(x).shape]
         if is_constant(x):
             return attribute(x).reshape(shape).permute(order)
-        return _simplest_permute(editor, x if value_of(x).dim() == rank else reshape(editor, x, shape), order)
+        return _simplest_permute(
+            editor, x if value_of(x).dim() == rank else reshape(editor, x, shape), order
+        )
 
     changed, result_order = op.reorder(arguments, order)
     changed |= {name: reordered(arguments[name]) for name in op.activations}

@@ -41,7 +41,9 @@ def measure(workload: Workload, seconds: float) -> list[Result]:
     times = latencies([partial(m.execute, [workload.inputs[:1]]) for m in methods], seconds)
     return [
         Result(latency, sqnr(expected, output), _top1(workload, output), len(file), compile_time)
-        for latency, output, file, compile_time in zip(times, outputs, files, compile_times, strict=True)
+        for latency, output, file, compile_time in zip(
+            times, outputs, files, compile_times, strict=True
+        )
     ]
 
 

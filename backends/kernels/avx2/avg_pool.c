@@ -23,8 +23,11 @@ void sw_avg_pool_avx2(const sw_avg_pool_params *p, int32_t begin, int32_t end, v
     for (int32_t next = 0; next < channels; next += 8) {
       const int32_t c = sw_min(next, channels - 8);
       __m256i sums = _mm256_set1_epi32(-window.inside * p->x_zero_point);
-      SW_FOR_EACH_TAP(window, tap) { sums = _mm256_add_epi32(sums, sw_widen8(window.first + tap + c)); }
-      sw_store8((int8_t *)p->out.data + pixel * channels + c, sw_narrow8(sw_rescale8(sums, &factors), &bounds, 1));
+      SW_FOR_EACH_TAP(window, tap) {
+        sums = _mm256_add_epi32(sums, sw_widen8(window.first + tap + c));
+      }
+      sw_store8((int8_t *)p->out.data + pixel * channels + c,
+                sw_narrow8(sw_rescale8(sums, &factors), &bounds, 1));
     }
   }
 }

@@ -68,7 +68,8 @@ static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels
   const sw_conv_shape *s = &b->s;
   const int32_t pixel = b->channels * b->value_bytes, row = b->width * pixel;
   for (int32_t h = 0; h < b->rows; ++h)
-    for (int32_t w = 0; w < s->w.out; ++w) *pixels++ = h * s->h.stride * row + w * s->w.stride * pixel;
+    for (int32_t w = 0; w < s->w.out; ++w)
+      *pixels++ = h * s->h.stride * row + w * s->w.stride * pixel;
   const int32_t run_taps = run / s->group_in;
   int32_t in_run = 0;
   for (int32_t d = 0; d < s->d.taps; ++d)
@@ -86,22 +87,30 @@ static inline void band_pad_row(const sw_band *b, const int8_t *x, int32_t fill,
   if (w->spread == 1 && b->s.groups == 1) {
     const int32_t first = sw_min(sw_max(w->before, 0), b->width);
     const int32_t last = sw_max(sw_min(w->in + w->before, b->width), first);
-    if (last > first) memcpy(padded + first * channels, x + (first - w->before) * channels, (last - first) * channels);
-    if (first > 0) memset(padded, fill, first * channels);
-    if (last < b->width) memset(padded + last * channels, fill, (b->width - last) * channels);
+    if (last > first)
+      memcpy(padded + first * channels, x + (first - w->before) * channels,
+             (last - first) * channels);
+    if (first > 0)
+      memset(padded, fill, first * channels);
+    if (last < b->width)
+      memset(padded + last * channels, fill, (b->width - last) * channels);
     return;
   }
   for (int32_t i = 0; i < b->width; ++i, padded += channels) {
     const int32_t source = sw_conv_source(w, i);
-    if (source < 0) memset(padded, fill, channels);
-    else memcpy(padded, x + source * b->s.in_channels, channels);
+    if (source < 0)
+      memset(padded, fill, channels);
+    else
+      memcpy(padded, x + source * b->s.in_channels, channels);
   }
 }
 
 static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
   int32_t i = 0;
-  for (; count - i >= 16; i += 16) sw_store32(wide + i, _mm256_cvtepi8_epi16(sw_load16(x + i)));
-  for (; i < count; ++i) wide[i] = x[i];
+  for (; count - i >= 16; i += 16)
+    sw_store32(wide + i, _mm256_cvtepi8_epi16(sw_load16(x + i)));
+  for (; i < count; ++i)
+    wide[i] = x[i];
 }
 
 /* It reads and writes into the slack. */
@@ -114,13 +123,14 @@ static inline void band_pair(const int8_t *padded, int32_t count, int32_t partne
 }
 
 /* Prepares one group's input for `rows` output rows, from `first_row` of one output plane. */
-static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32_t plane, int32_t first_row, int32_t rows,
-                                int32_t group, char *scratch) {
+static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32_t plane,
+                                int32_t first_row, int32_t rows, int32_t group, char *scratch) {
   const sw_conv_shape *s = &b->s;
   const int32_t n = plane / s->d.out, od = plane % s->d.out, top = first_row * s->h.stride;
   const int32_t in_rows = (int32_t)band_reach(&s->h, rows);
   const int32_t row = b->width * b->channels, pitch = s->w.in * s->in_channels;
-  const int rows_as_given = s->groups == 1 && s->w.before == 0 && s->w.spread == 1 && b->width == s->w.in && s->h.spread == 1;
+  const int rows_as_given = s->groups == 1 && s->w.before == 0 && s->w.spread == 1 &&
+                            b->width == s->w.in && s->h.spread == 1;
   int8_t *const padded = (int8_t *)scratch + b->padded_at;
   for (int32_t kd = 0; kd < s->d.taps; ++kd) {
     const int32_t d = sw_conv_source(&s->d, od * s->d.stride + kd * s->d.dilation);
@@ -133,17 +143,22 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
         memset(padded + i * row, p->x_zero_point, (size_t)row);
         continue;
       }
-      const int8_t *x = (const int8_t *)p->x.data + ((n * s->d.in + d) * s->h.in + h) * pitch + group * b->channels;
+      const int8_t *x = (const int8_t *)p->x.data + ((n * s->d.in + d) * s->h.in + h) * pitch +
+                        group * b->channels;
       if (!rows_as_given) {
         band_pad_row(b, x, p->x_zero_point, padded + i * row);
         continue;
       }
       taken = sw_min(in_rows - i, s->h.in - h);
-      if (taken == in_rows && !s->depthwise) narrow = x;
-      else memcpy(padded + i * row, x, (size_t)(taken * row));
+      if (taken == in_rows && !s->depthwise)
+        narrow = x;
+      else
+        memcpy(padded + i * row, x, (size_t)(taken * row));
     }
-    if (s->depthwise) band_pair(padded, in_rows * row, b->partner, wide);
-    else band_widen(narrow, in_rows * row, wide);
+    if (s->depthwise)
+      band_pair(padded, in_rows * row, b->partner, wide);
+    else
+      band_widen(narrow, in_rows * row, wide);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "band.h"
 
 #define TILE_ROWS 6
+#define PREFETCH_BYTES 1024
 #define UNROLLED _Pragma("GCC unroll 12")
 
 /* What the tiles of one item share. */
@@ -18,20 +19,23 @@ typedef struct {
 } job;
 
 /* In assembly because 12 sums and 2 weights leave two registers, and compilers then spill. */
-SW_INLINE void accumulate(__m256i *sums, const char *x, const __m256i *weight, int vectors, int depthwise) {
+SW_INLINE void accumulate(__m256i *sums, const char *x, const __m256i *weight, int vectors,
+                          int depthwise) {
   __m256i value, product;
   if (depthwise) {
-    UNROLLED for (int v = 0; v < vectors; ++v)
-      __asm__("vpmaddwd %[x], %[w], %[p]\n\tvpaddd %[p], %[s], %[s]"
-              : [s] "+x"(sums[v]), [p] "=&x"(product) : [w] "x"(weight[v]), [x] "m"(*(const char(*)[32])(x + 32 * v)));
+    UNROLLED for (int v = 0; v < vectors; ++v) __asm__(
+        "vpmaddwd %[x], %[w], %[p]\n\tvpaddd %[p], %[s], %[s]" : [s] "+x"(sums[v]),
+        [p] "=&x"(product) : [w] "x"(weight[v]), [x] "m"(*(const char (*)[32])(x + 32 * v)));
   } else if (vectors == 1) {
     __asm__("vpbroadcastd %[x], %[v]\n\tvpmaddwd %[v], %[w], %[v]\n\tvpaddd %[v], %[s], %[s]"
-            : [s] "+x"(sums[0]), [v] "=&x"(value) : [w] "x"(weight[0]), [x] "m"(*(const char(*)[4])x));
+            : [s] "+x"(sums[0]), [v] "=&x"(value)
+            : [w] "x"(weight[0]), [x] "m"(*(const char (*)[4])x));
   } else {
-    __asm__("vpbroadcastd %[x], %[v]\n\tvpmaddwd %[v], %[w0], %[p]\n\tvpmaddwd %[v], %[w1], %[v]\n\t"
-            "vpaddd %[p], %[s0], %[s0]\n\tvpaddd %[v], %[s1], %[s1]"
-            : [s0] "+x"(sums[0]), [s1] "+x"(sums[1]), [v] "=&x"(value), [p] "=&x"(product)
-            : [w0] "x"(weight[0]), [w1] "x"(weight[1]), [x] "m"(*(const char(*)[4])x));
+    __asm__(
+        "vpbroadcastd %[x], %[v]\n\tvpmaddwd %[v], %[w0], %[p]\n\tvpmaddwd %[v], %[w1], %[v]\n\t"
+        "vpaddd %[p], %[s0], %[s0]\n\tvpaddd %[v], %[s1], %[s1]"
+        : [s0] "+x"(sums[0]), [s1] "+x"(sums[1]), [v] "=&x"(value), [p] "=&x"(product)
+        : [w0] "x"(weight[0]), [w1] "x"(weight[1]), [x] "m"(*(const char (*)[4])x));
   }
 }
 
@@ -42,12 +46,16 @@ SW_INLINE void store(const job *j, __m256i bytes, int8_t *out, int rows, int vec
     int8_t all[32];
     sw_store32(all, bytes);
     for (int r = 0; r < rows; ++r)
-      for (int32_t c = 0; c < j->channels; ++c) out[r * j->pitch + c] = all[r * 8 * vectors + c];
+      for (int32_t c = 0; c < j->channels; ++c)
+        out[r * j->pitch + c] = all[r * 8 * vectors + c];
     return;
   }
   UNROLLED for (int r = 0; r < rows; ++r) {
-    if (vectors == 2) sw_store16(out + r * j->pitch, halves[r]);
-    else sw_store8(out + r * j->pitch, r % 2 ? _mm_unpackhi_epi64(halves[r / 2], halves[r / 2]) : halves[r / 2]);
+    if (vectors == 2)
+      sw_store16(out + r * j->pitch, halves[r]);
+    else
+      sw_store8(out + r * j->pitch,
+                r % 2 ? _mm_unpackhi_epi64(halves[r / 2], halves[r / 2]) : halves[r / 2]);
   }
 }
 
@@ -64,8 +72,13 @@ SW_INLINE void tile(const job *j, int32_t pixel, int rows, int vectors, int dept
     const ptrdiff_t end = offset + 4 * (ptrdiff_t)j->steps;
     do {
       __m256i weight[2];
-      UNROLLED for (int v = 0; v < vectors; ++v, packed += 16) weight[v] = _mm256_cvtepi8_epi16(sw_load16(packed));
-      UNROLLED for (int r = 0; r < rows; ++r) accumulate(sums + r * vectors, x[r] + offset, weight, vectors, depthwise);
+      /* With so few rows the loop waits on its weights, which it reads only once. */
+      if (rows <= 2)
+        __builtin_prefetch((const void *)((uintptr_t)packed + PREFETCH_BYTES));
+      UNROLLED for (int v = 0; v < vectors; ++v, packed += 16) weight[v] =
+          _mm256_cvtepi8_epi16(sw_load16(packed));
+      UNROLLED for (int r = 0; r < rows; ++r)
+          accumulate(sums + r * vectors, x[r] + offset, weight, vectors, depthwise);
       offset += 4;
     } while (!depthwise && offset != end);
   } while (++run != last_run);
@@ -75,19 +88,25 @@ SW_INLINE void tile(const job *j, int32_t pixel, int rows, int vectors, int dept
   }
   UNROLLED for (int i = 0; i < count; i += 4) {
     __m256i steps[4];
-    UNROLLED for (int k = 0; k < 4; ++k) steps[k] = i + k < count ? sw_shrink8(sums[i + k], &j->factors[k % vectors]) : steps[0];
+    UNROLLED for (int k = 0; k < 4; ++k) steps[k] =
+        i + k < count ? sw_shrink8(sums[i + k], &j->factors[k % vectors]) : steps[0];
     const __m256i bytes = sw_narrow32(steps[0], steps[1], steps[2], steps[3], &j->bounds, 1);
-    store(j, bytes, j->out + (ptrdiff_t)(pixel + i / vectors) * j->pitch, sw_min(4, count - i) / vectors, vectors);
+    store(j, bytes, j->out + (ptrdiff_t)(pixel + i / vectors) * j->pitch,
+          sw_min(4, count - i) / vectors, vectors);
   }
 }
 
-#define TILES(name, vectors, depthwise) \
-  static __attribute__((noinline)) void name(const job *j, int32_t count) { \
-    int32_t pixel = 0; \
-    for (; count - pixel >= TILE_ROWS; pixel += TILE_ROWS) tile(j, pixel, TILE_ROWS, vectors, depthwise); \
-    if (count - pixel >= 4) tile(j, pixel, 4, vectors, depthwise), pixel += 4; \
-    if (count - pixel >= 2) tile(j, pixel, 2, vectors, depthwise), pixel += 2; \
-    if (count - pixel >= 1) tile(j, pixel, 1, vectors, depthwise); \
+#define TILES(name, vectors, depthwise)                                                            \
+  static __attribute__((noinline)) void name(const job *j, int32_t count) {                        \
+    int32_t pixel = 0;                                                                             \
+    for (; count - pixel >= TILE_ROWS; pixel += TILE_ROWS)                                         \
+      tile(j, pixel, TILE_ROWS, vectors, depthwise);                                               \
+    if (count - pixel >= 4)                                                                        \
+      tile(j, pixel, 4, vectors, depthwise), pixel += 4;                                           \
+    if (count - pixel >= 2)                                                                        \
+      tile(j, pixel, 2, vectors, depthwise), pixel += 2;                                           \
+    if (count - pixel >= 1)                                                                        \
+      tile(j, pixel, 1, vectors, depthwise);                                                       \
   }
 
 TILES(dense_8, 1, 0)
@@ -97,14 +116,16 @@ TILES(depthwise_16, 2, 1)
 
 /* Loads the bias and the factors of `j->channels` channels from `first`. */
 static void load_channels(job *j, const sw_conv_params *p, int32_t first, int32_t block) {
-  const int32_t *bias = (const int32_t *)p->bias.data + first, *multiplier = (const int32_t *)p->multiplier.data + first;
+  const int32_t *bias = (const int32_t *)p->bias.data + first,
+                *multiplier = (const int32_t *)p->multiplier.data + first;
   const int8_t *shift = (const int8_t *)p->shift.data + first;
   int32_t whole_bias[16], whole_multiplier[16];
   int8_t whole_shift[16];
   if (j->channels < block) {
     for (int32_t c = 0; c < block; ++c) {
       const int32_t from = sw_min(c, j->channels - 1);
-      whole_bias[c] = bias[from], whole_multiplier[c] = multiplier[from], whole_shift[c] = shift[from];
+      whole_bias[c] = bias[from], whole_multiplier[c] = multiplier[from],
+      whole_shift[c] = shift[from];
     }
     bias = whole_bias, multiplier = whole_multiplier, shift = whole_shift;
   }
@@ -119,8 +140,11 @@ sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
   const sw_band b = sw_band_of(p);
   const sw_conv_shape *s = &b.s;
   const int32_t last = p->kernel.count - 1, run_taps = p->run / s->group_in;
-  const int runs_are_adjacent = run_taps == 1 || (run_taps == p->kernel.at[last] && (s->depthwise || p->dilation.at[last] == 1));
-  if (s->depth != 2 || (s->block != 8 && s->block != 16) || !runs_are_adjacent || b.bytes > INT32_MAX) return sw_decline();
+  const int runs_are_adjacent = run_taps == 1 || (run_taps == p->kernel.at[last] &&
+                                                  (s->depthwise || p->dilation.at[last] == 1));
+  if (s->depth != 2 || (s->block != 8 && s->block != 16) || !runs_are_adjacent ||
+      b.bytes > INT32_MAX)
+    return sw_decline();
   sw_plan plan = sw_work(s->batch * s->d.out * b.count * s->groups * s->blocks,
                          (int64_t)sw_elements(&p->out) * (s->taps * s->group_in + 12) / 28);
   plan.scratch_bytes = b.bytes;
@@ -130,9 +154,11 @@ sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
 void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_band b = sw_band_of(p);
   const sw_conv_shape *s = &b.s;
-  void (*const tiles)(const job *, int32_t) =
-      s->depthwise ? (s->block == 8 ? depthwise_8 : depthwise_16) : (s->block == 8 ? dense_8 : dense_16);
-  int32_t *pixels = (int32_t *)((char *)scratch + b.pixels_at), *runs = (int32_t *)((char *)scratch + b.runs_at);
+  void (*const tiles)(const job *, int32_t) = s->depthwise
+                                                  ? (s->block == 8 ? depthwise_8 : depthwise_16)
+                                                  : (s->block == 8 ? dense_8 : dense_16);
+  int32_t *pixels = (int32_t *)((char *)scratch + b.pixels_at),
+          *runs = (int32_t *)((char *)scratch + b.runs_at);
   job j;
   sw_band_tables(&b, p->run, pixels, runs);
   j.pixels = pixels, j.runs = runs, j.steps = s->steps, j.pitch = s->out_channels;
@@ -147,8 +173,10 @@ void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *scr
       const int32_t first = group * s->group_out + block * s->block;
       j.channels = sw_min(s->block, s->group_out - block * s->block);
       j.wide = (const char *)scratch + (s->depthwise ? first * b.value_bytes : 0);
-      j.weight = (const int8_t *)p->weight.data + (group * s->blocks + block) * s->runs * s->steps * s->block * 2;
-      j.out = (int8_t *)p->out.data + (plane * s->h.out + first_row) * s->w.out * s->out_channels + first;
+      j.weight = (const int8_t *)p->weight.data +
+                 (group * s->blocks + block) * s->runs * s->steps * s->block * 2;
+      j.out = (int8_t *)p->out.data + (plane * s->h.out + first_row) * s->w.out * s->out_channels +
+              first;
       load_channels(&j, p, first, s->block);
       tiles(&j, rows * s->w.out);
     }

@@ -13,7 +13,9 @@ SW_INLINE void pool_pixel(const sw_window *window, int32_t channels, int8_t *out
     __m256i best = _mm256_set1_epi8(INT8_MIN);
     SW_FOR_EACH_TAP(*window, tap) {
       const int8_t *x = window->first + tap + c;
-      best = _mm256_max_epi8(best, lanes == 32 ? sw_load32(x) : _mm256_castsi128_si256(lanes == 16 ? sw_load16(x) : sw_load8(x)));
+      best = _mm256_max_epi8(
+          best, lanes == 32 ? sw_load32(x)
+                            : _mm256_castsi128_si256(lanes == 16 ? sw_load16(x) : sw_load8(x)));
     }
     memcpy(out + c, &best, (size_t)lanes);
   }
@@ -26,8 +28,11 @@ void sw_max_pool_avx2(const sw_max_pool_params *p, int32_t begin, int32_t end, v
   for (int32_t pixel = begin; pixel < end; ++pixel) {
     const sw_window window = sw_window_at(&pool, pixel);
     int8_t *out = (int8_t *)p->out.data + pixel * channels;
-    if (channels >= 32) pool_pixel(&window, channels, out, 32);
-    else if (channels >= 16) pool_pixel(&window, channels, out, 16);
-    else pool_pixel(&window, channels, out, 8);
+    if (channels >= 32)
+      pool_pixel(&window, channels, out, 32);
+    else if (channels >= 16)
+      pool_pixel(&window, channels, out, 16);
+    else
+      pool_pixel(&window, channels, out, 8);
   }
 }

@@ -6,7 +6,9 @@
 #define STRIP 16
 
 /* Each result is `rows` by `columns`. */
-typedef struct { int32_t batch, rows, columns, strips; } transpose;
+typedef struct {
+  int32_t batch, rows, columns, strips;
+} transpose;
 
 /* It has no strips unless the permute is a transpose that a kernel here takes. */
 static transpose transpose_of(const sw_permute_params *p) {
@@ -28,9 +30,13 @@ sw_plan sw_permute_avx2_plan(const sw_permute_params *p) {
 SW_INLINE void interleave_3(const int8_t *x, int32_t pitch, int8_t *out) {
   /* Turning each plane so that its values sit where some third of the result wants them leaves
    * only blends: result byte k of each 16 takes its plane from (k + third) % 3. */
-  const __m128i a = _mm_shuffle_epi8(sw_load16(x), _mm_setr_epi8(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5));
-  const __m128i b = _mm_shuffle_epi8(sw_load16(x + pitch), _mm_setr_epi8(5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10));
-  const __m128i c = _mm_shuffle_epi8(sw_load16(x + 2 * pitch), _mm_setr_epi8(10, 5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15));
+  const __m128i a = _mm_shuffle_epi8(
+      sw_load16(x), _mm_setr_epi8(0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10, 5));
+  const __m128i b = _mm_shuffle_epi8(
+      sw_load16(x + pitch), _mm_setr_epi8(5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15, 10));
+  const __m128i c =
+      _mm_shuffle_epi8(sw_load16(x + 2 * pitch),
+                       _mm_setr_epi8(10, 5, 0, 11, 6, 1, 12, 7, 2, 13, 8, 3, 14, 9, 4, 15));
   const __m128i second = _mm_setr_epi8(0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0, -1, 0, 0);
   const __m128i third = _mm_slli_si128(second, 1);
   sw_store16(out, _mm_blendv_epi8(_mm_blendv_epi8(a, b, second), c, third));
@@ -75,6 +81,7 @@ void sw_permute_avx2(const sw_permute_params *p, int32_t begin, int32_t end, voi
     int8_t *out = (int8_t *)p->out.data + matrix;
     strip(&t, x + row, out + row * t.columns);
     /* The last strip also takes the rows that are left. */
-    if (t.rows - row < 2 * STRIP && t.rows - row > STRIP) strip(&t, x + t.rows - STRIP, out + (t.rows - STRIP) * t.columns);
+    if (t.rows - row < 2 * STRIP && t.rows - row > STRIP)
+      strip(&t, x + t.rows - STRIP, out + (t.rows - STRIP) * t.columns);
   }
 }

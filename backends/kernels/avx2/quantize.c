@@ -8,7 +8,9 @@ SW_INLINE __m256i steps(const float *x, __m256 reciprocal) {
   return _mm256_cvtps_epi32(_mm256_min_ps(no_nan, _mm256_set1_ps(512.0f)));
 }
 
-sw_plan sw_quantize_avx2_plan(const sw_quantize_params *p) { return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 4); }
+sw_plan sw_quantize_avx2_plan(const sw_quantize_params *p) {
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 4);
+}
 
 void sw_quantize_avx2(const sw_quantize_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_bounds bounds = sw_bounds_of(p->zero_point, p->low, p->high);

@@ -3,13 +3,16 @@
 #include "sw_reduce.h"
 #include "vectors.h"
 
-sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) { return sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8); }
+sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) {
+  return sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8);
+}
 
 static __m256i sum_columns(sw_reduction *r, const int8_t *x) {
   __m256i sums = _mm256_setzero_si256();
   for (int32_t left = r->count; left > 0; left -= r->summed.size[0], sw_walk_next_row(&r->summed))
     for (int32_t i = 0; i < r->summed.size[0]; ++i)
-      sums = _mm256_add_epi32(sums, sw_widen8(x + r->summed.offset[0] + i * r->summed.stride[0][0]));
+      sums =
+          _mm256_add_epi32(sums, sw_widen8(x + r->summed.offset[0] + i * r->summed.stride[0][0]));
   return sums;
 }
 
@@ -24,10 +27,12 @@ static int32_t sum_rows(sw_reduction *r, const int8_t *x) {
       const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), sw_load32(row + i));
       sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
     }
-    for (; i < length; ++i) total += row[i * stride];
+    for (; i < length; ++i)
+      total += row[i * stride];
   }
   sw_store32(lanes, sums);
-  for (int lane = 0; lane < 8; ++lane) total += lanes[lane];
+  for (int lane = 0; lane < 8; ++lane)
+    total += lanes[lane];
   return total;
 }
 
@@ -43,7 +48,9 @@ void sw_reduce_avx2(const sw_reduce_params *p, int32_t begin, int32_t end, void 
     sw_walk_seek(&r.kept, begin);
     const int8_t *x = (const int8_t *)p->x.data + r.kept.offset[0];
     if (r.kept.stride[0][0] == 1 && sw_walk_row(&r.kept, end - begin) >= 8) {
-      sw_store8(out + begin, sw_narrow8(sw_rescale8(_mm256_sub_epi32(sum_columns(&r, x), offset), &factors), &bounds, 1));
+      sw_store8(out + begin,
+                sw_narrow8(sw_rescale8(_mm256_sub_epi32(sum_columns(&r, x), offset), &factors),
+                           &bounds, 1));
       begin += 8;
     } else {
       out[begin++] = sw_reduction_finish(&r, p, sum_rows(&r, x));

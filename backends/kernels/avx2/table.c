@@ -2,7 +2,9 @@
 #include "sw_ops.h"
 #include "vectors.h"
 
-sw_plan sw_table_avx2_plan(const sw_table_params *p) { return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 2); }
+sw_plan sw_table_avx2_plan(const sw_table_params *p) {
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 2);
+}
 
 void sw_table_avx2(const sw_table_params *p, int32_t begin, int32_t end, void *scratch) {
   const int8_t *x = p->x.data, *entries = p->entries.data;
@@ -13,7 +15,9 @@ void sw_table_avx2(const sw_table_params *p, int32_t begin, int32_t end, void *s
     _Pragma("GCC unroll 16") for (int part = 0; part < 16; ++part) {
       /* Any index outside this part gains the top bit, which makes the shuffle give zero. */
       const __m256i own = _mm256_adds_epu8(index, _mm256_set1_epi8(0x70));
-      result = _mm256_or_si256(result, _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(sw_load16(entries + 16 * part)), own));
+      result = _mm256_or_si256(
+          result,
+          _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(sw_load16(entries + 16 * part)), own));
       index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
     }
     sw_store32(out + begin, result);

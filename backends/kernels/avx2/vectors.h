@@ -13,7 +13,9 @@ SW_INLINE __m128i sw_load16(const void *data) { return _mm_loadu_si128((const __
 SW_INLINE __m256i sw_load32(const void *data) { return _mm256_loadu_si256((const __m256i *)data); }
 SW_INLINE void sw_store8(void *data, __m128i value) { _mm_storel_epi64((__m128i *)data, value); }
 SW_INLINE void sw_store16(void *data, __m128i value) { _mm_storeu_si128((__m128i *)data, value); }
-SW_INLINE void sw_store32(void *data, __m256i value) { _mm256_storeu_si256((__m256i *)data, value); }
+SW_INLINE void sw_store32(void *data, __m256i value) {
+  _mm256_storeu_si256((__m256i *)data, value);
+}
 
 /* Eight int8 values as int32. */
 SW_INLINE __m256i sw_widen8(const int8_t *data) { return _mm256_cvtepi8_epi32(sw_load8(data)); }
@@ -56,8 +58,10 @@ SW_INLINE __m256i sw_grow8(__m256i sums, const sw_factors *f) {
  * `sw_narrow32` mends for less than a second shuffle here would cost. */
 SW_INLINE __m256i sw_shrink8(__m256i sums, const sw_factors *f) {
   const __m256i even = _mm256_add_epi64(_mm256_mul_epi32(sums, f->even), f->round_even);
-  const __m256i odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64(sums, 32), f->odd), f->round_odd);
-  const __m256 high = _mm256_shuffle_ps(_mm256_castsi256_ps(even), _mm256_castsi256_ps(odd), _MM_SHUFFLE(3, 1, 3, 1));
+  const __m256i odd =
+      _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64(sums, 32), f->odd), f->round_odd);
+  const __m256 high = _mm256_shuffle_ps(_mm256_castsi256_ps(even), _mm256_castsi256_ps(odd),
+                                        _MM_SHUFFLE(3, 1, 3, 1));
   return _mm256_srav_epi32(_mm256_castps_si256(high), f->right);
 }
 
@@ -65,20 +69,27 @@ SW_INLINE __m256i sw_rescale8(__m256i sums, const sw_factors *f) {
   return sw_shrink8(f->grows ? sw_grow8(sums, f) : sums, f);
 }
 
-typedef struct { __m256i zero_point, low, high; } sw_bounds;
+typedef struct {
+  __m256i zero_point, low, high;
+} sw_bounds;
 
 SW_INLINE sw_bounds sw_bounds_of(int32_t zero_point, int32_t low, int32_t high) {
-  const sw_bounds bounds = {_mm256_set1_epi16((int16_t)zero_point), _mm256_set1_epi8((int8_t)low), _mm256_set1_epi8((int8_t)high)};
+  const sw_bounds bounds = {_mm256_set1_epi16((int16_t)zero_point), _mm256_set1_epi8((int8_t)low),
+                            _mm256_set1_epi8((int8_t)high)};
   return bounds;
 }
 
-/* `sw_saturate` of four vectors, as 32 bytes in order. `rescaled` says they come from `sw_shrink8`. */
-SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const sw_bounds *bounds, int rescaled) {
+/* `sw_saturate` of four vectors, as 32 bytes in order. `rescaled` says they come from `sw_shrink8`.
+ */
+SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const sw_bounds *bounds,
+                              int rescaled) {
   const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), bounds->zero_point);
   const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), bounds->zero_point);
-  __m256i bytes = _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(ab, cd), bounds->low), bounds->high);
+  __m256i bytes =
+      _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(ab, cd), bounds->low), bounds->high);
   if (rescaled)
-    bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
+    bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
+                                           0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
   return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
@@ -88,11 +99,13 @@ SW_INLINE __m128i sw_narrow8(__m256i a, const sw_bounds *bounds, int rescaled) {
 
 /* Stores `compute(i)`, the eight int32 results from `i` on, for as many whole vectors as fit
  * below `end`. It leaves `i` at the first element that it did not store. */
-#define SW_NARROW_LOOP(i, end, out, compute, bounds, rescaled) \
-  do { \
-    for (; (end) - i >= 32; i += 32) \
-      sw_store32(out + i, sw_narrow32(compute(i), compute(i + 8), compute(i + 16), compute(i + 24), bounds, rescaled)); \
-    for (; (end) - i >= 8; i += 8) sw_store8(out + i, sw_narrow8(compute(i), bounds, rescaled)); \
+#define SW_NARROW_LOOP(i, end, out, compute, bounds, rescaled)                                     \
+  do {                                                                                             \
+    for (; (end) - i >= 32; i += 32)                                                               \
+      sw_store32(out + i, sw_narrow32(compute(i), compute(i + 8), compute(i + 16),                 \
+                                      compute(i + 24), bounds, rescaled));                         \
+    for (; (end) - i >= 8; i += 8)                                                                 \
+      sw_store8(out + i, sw_narrow8(compute(i), bounds, rescaled));                                \
   } while (0)
 
 #endif

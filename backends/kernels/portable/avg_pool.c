@@ -19,11 +19,13 @@ void sw_avg_pool_portable(const sw_avg_pool_params *p, int32_t begin, int32_t en
   (void)scratch;
   for (int32_t pixel = begin; pixel < end; ++pixel) {
     const sw_window window = sw_window_at(&pool, pixel);
-    const sw_factor factor = sw_divide_factor(p->multiplier, p->shift, sw_window_count(&window, p->divisor));
+    const sw_factor factor =
+        sw_divide_factor(p->multiplier, p->shift, sw_window_count(&window, p->divisor));
     for (int32_t c = 0; c < channels; ++c) {
       int32_t sum = -window.inside * p->x_zero_point;
       SW_FOR_EACH_TAP(window, tap) { sum += window.first[tap + c]; }
-      *out++ = sw_saturate(sw_rescale(sum, factor.multiplier, factor.shift), p->out_zero_point, p->low, p->high);
+      *out++ = sw_saturate(sw_rescale(sum, factor.multiplier, factor.shift), p->out_zero_point,
+                           p->low, p->high);
     }
   }
 }

@@ -10,7 +10,8 @@ const char *sw_concat_check(const sw_concat_params *p, sw_ints *shape) {
     const sw_ints *part = &p->parts.at[i].shape;
     SW_REQUIRE(part->count == shape->count, "the parts must have one rank");
     for (int32_t axis = 0; axis < shape->count; ++axis)
-      SW_REQUIRE(axis == p->dim || part->at[axis] == shape->at[axis], "the parts may differ only along dim");
+      SW_REQUIRE(axis == p->dim || part->at[axis] == shape->at[axis],
+                 "the parts may differ only along dim");
     total += part->at[p->dim];
   }
   shape->at[p->dim] = sw_size(total);
@@ -28,7 +29,8 @@ void sw_concat_portable(const sw_concat_params *p, int32_t begin, int32_t end, v
   for (int32_t i = 0; i < p->parts.count; ++i) {
     const int8_t *part = p->parts.at[i].data;
     const int32_t bytes = sw_product(&p->parts.at[i].shape, p->dim, rank);
-    for (int32_t item = begin; item < end && bytes; ++item) memcpy(out + item * pitch, part + item * bytes, (size_t)bytes);
+    for (int32_t item = begin; item < end && bytes; ++item)
+      memcpy(out + item * pitch, part + item * bytes, (size_t)bytes);
     out += bytes;
   }
 }

@@ -7,11 +7,15 @@ const char *sw_dequantize_check(const sw_dequantize_params *p, sw_ints *shape) {
   return NULL;
 }
 
-sw_plan sw_dequantize_portable_plan(const sw_dequantize_params *p) { return sw_work(sw_elements(&p->x), sw_elements(&p->x)); }
+sw_plan sw_dequantize_portable_plan(const sw_dequantize_params *p) {
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x));
+}
 
-void sw_dequantize_portable(const sw_dequantize_params *p, int32_t begin, int32_t end, void *scratch) {
+void sw_dequantize_portable(const sw_dequantize_params *p, int32_t begin, int32_t end,
+                            void *scratch) {
   const int8_t *x = p->x.data;
   float *out = p->out.data;
   (void)scratch;
-  for (int32_t i = begin; i < end; ++i) out[i] = (float)(x[i] - p->zero_point) * p->scale;
+  for (int32_t i = begin; i < end; ++i)
+    out[i] = (float)(x[i] - p->zero_point) * p->scale;
 }

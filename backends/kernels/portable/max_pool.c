@@ -19,7 +19,8 @@ void sw_max_pool_portable(const sw_max_pool_params *p, int32_t begin, int32_t en
     const sw_window window = sw_window_at(&pool, pixel);
     memset(out, INT8_MIN, (size_t)channels);
     SW_FOR_EACH_TAP(window, tap) {
-      for (int32_t c = 0; c < channels; ++c) out[c] = (int8_t)sw_max(out[c], window.first[tap + c]);
+      for (int32_t c = 0; c < channels; ++c)
+        out[c] = (int8_t)sw_max(out[c], window.first[tap + c]);
     }
   }
 }

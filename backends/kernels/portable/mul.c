@@ -7,10 +7,13 @@ const char *sw_mul_check(const sw_mul_params *p, sw_ints *shape) {
   return sw_broadcast_shape(&p->a, &p->b, shape);
 }
 
-sw_plan sw_mul_portable_plan(const sw_mul_params *p) { return sw_work(sw_elements(&p->out), 4LL * sw_elements(&p->out)); }
+sw_plan sw_mul_portable_plan(const sw_mul_params *p) {
+  return sw_work(sw_elements(&p->out), 4LL * sw_elements(&p->out));
+}
 
 static void row(const void *p, sw_row a, sw_row b, int8_t *out, int32_t count) {
-  for (int32_t i = 0; i < count; ++i) out[i] = sw_mul_one(p, a.data[i * a.step], b.data[i * b.step]);
+  for (int32_t i = 0; i < count; ++i)
+    out[i] = sw_mul_one(p, a.data[i * a.step], b.data[i * b.step]);
 }
 
 void sw_mul_portable(const sw_mul_params *p, int32_t begin, int32_t end, void *scratch) {

@@ -15,11 +15,15 @@ const char *sw_permute_check(const sw_permute_params *p, sw_ints *shape) {
   return NULL;
 }
 
-sw_plan sw_permute_portable_plan(const sw_permute_params *p) { return sw_work(sw_elements(&p->out), sw_elements(&p->out)); }
+sw_plan sw_permute_portable_plan(const sw_permute_params *p) {
+  return sw_work(sw_elements(&p->out), sw_elements(&p->out));
+}
 
 /* Inlined with a constant size, each copy is one move. */
-static inline void copy_strided(char *out, const char *x, int32_t count, int32_t stride, int32_t bytes) {
-  for (int32_t i = 0; i < count; ++i) memcpy(out + i * bytes, x + i * stride * bytes, (size_t)bytes);
+static inline void copy_strided(char *out, const char *x, int32_t count, int32_t stride,
+                                int32_t bytes) {
+  for (int32_t i = 0; i < count; ++i)
+    memcpy(out + i * bytes, x + i * stride * bytes, (size_t)bytes);
 }
 
 void sw_permute_portable(const sw_permute_params *p, int32_t begin, int32_t end, void *scratch) {
@@ -31,10 +35,14 @@ void sw_permute_portable(const sw_permute_params *p, int32_t begin, int32_t end,
     const int32_t count = sw_walk_row(&walk, end - begin), stride = walk.stride[0][0];
     const char *x = (const char *)p->x.data + walk.offset[0] * bytes;
     char *out = (char *)p->out.data + begin * bytes;
-    if (stride == 1) memcpy(out, x, (size_t)(count * bytes));
-    else if (bytes == 1) copy_strided(out, x, count, stride, 1);
-    else if (bytes == 4) copy_strided(out, x, count, stride, 4);
-    else copy_strided(out, x, count, stride, bytes);
+    if (stride == 1)
+      memcpy(out, x, (size_t)(count * bytes));
+    else if (bytes == 1)
+      copy_strided(out, x, count, stride, 1);
+    else if (bytes == 4)
+      copy_strided(out, x, count, stride, 4);
+    else
+      copy_strided(out, x, count, stride, bytes);
     begin += count;
   }
 }

@@ -25,7 +25,8 @@ void sw_prelu_portable(const sw_prelu_params *p, int32_t begin, int32_t end, voi
   for (int32_t item = begin, slope = 1 + begin % slopes; item < end; ++item) {
     for (int32_t i = item * cell; i < (item + 1) * cell; ++i) {
       const int32_t value = x[i] - p->x_zero_point, entry = value < 0 ? slope : 0;
-      out[i] = sw_saturate(sw_rescale(value, multiplier[entry], shift[entry]), p->out_zero_point, p->low, p->high);
+      out[i] = sw_saturate(sw_rescale(value, multiplier[entry], shift[entry]), p->out_zero_point,
+                           p->low, p->high);
     }
     slope = slope == slopes ? 1 : slope + 1;
   }

@@ -6,11 +6,14 @@ const char *sw_quantize_check(const sw_quantize_params *p, sw_ints *shape) {
   return sw_check_output(p->zero_point, p->low, p->high);
 }
 
-sw_plan sw_quantize_portable_plan(const sw_quantize_params *p) { return sw_work(sw_elements(&p->x), 3LL * sw_elements(&p->x)); }
+sw_plan sw_quantize_portable_plan(const sw_quantize_params *p) {
+  return sw_work(sw_elements(&p->x), 3LL * sw_elements(&p->x));
+}
 
 void sw_quantize_portable(const sw_quantize_params *p, int32_t begin, int32_t end, void *scratch) {
   const float *x = p->x.data;
   int8_t *out = p->out.data;
   (void)scratch;
-  for (int32_t i = begin; i < end; ++i) out[i] = sw_quantize(x[i], p->reciprocal, p->zero_point, p->low, p->high);
+  for (int32_t i = begin; i < end; ++i)
+    out[i] = sw_quantize(x[i], p->reciprocal, p->zero_point, p->low, p->high);
 }

@@ -5,13 +5,17 @@ const char *sw_reduce_check(const sw_reduce_params *p, sw_ints *shape) {
   SW_PASS_ON(sw_check_output(p->out_zero_point, p->low, p->high));
   shape->count = 0;
   for (int32_t axis = 0; axis < p->x.shape.count; ++axis) {
-    if (!sw_is_summed(p, axis)) shape->at[shape->count++] = p->x.shape.at[axis];
-    else if (p->keepdim) shape->at[shape->count++] = 1;
+    if (!sw_is_summed(p, axis))
+      shape->at[shape->count++] = p->x.shape.at[axis];
+    else if (p->keepdim)
+      shape->at[shape->count++] = 1;
   }
   return NULL;
 }
 
-sw_plan sw_reduce_portable_plan(const sw_reduce_params *p) { return sw_work(sw_elements(&p->out), sw_elements(&p->x)); }
+sw_plan sw_reduce_portable_plan(const sw_reduce_params *p) {
+  return sw_work(sw_elements(&p->out), sw_elements(&p->x));
+}
 
 void sw_reduce_portable(const sw_reduce_params *p, int32_t begin, int32_t end, void *scratch) {
   sw_reduction r;
@@ -22,7 +26,8 @@ void sw_reduce_portable(const sw_reduce_params *p, int32_t begin, int32_t end, v
     sw_walk_seek(&r.kept, item);
     for (int32_t left = r.count; left > 0; left -= r.summed.size[0], sw_walk_next_row(&r.summed)) {
       const int8_t *row = (const int8_t *)p->x.data + r.kept.offset[0] + r.summed.offset[0];
-      for (int32_t i = 0; i < r.summed.size[0]; ++i) sum += row[i * r.summed.stride[0][0]];
+      for (int32_t i = 0; i < r.summed.size[0]; ++i)
+        sum += row[i * r.summed.stride[0][0]];
     }
     ((int8_t *)p->out.data)[item] = sw_reduction_finish(&r, p, sum);
   }

@@ -9,9 +9,12 @@ const char *sw_resize_check(const sw_resize_params *p, sw_ints *shape) {
   *shape = p->x.shape;
   SW_REQUIRE(p->mode >= NEAREST && p->mode <= LINEAR_ALIGNED, "the mode is unknown");
   SW_REQUIRE(rank >= 1 && rank <= (p->mode < LINEAR ? 3 : 2) && sw_all_from(shape, rank + 2, 0) &&
-             sw_all_from(&p->size, rank, 1) && p->steps.count == rank, "there must be a size and a step for each spatial axis");
+                 sw_all_from(&p->size, rank, 1) && p->steps.count == rank,
+             "there must be a size and a step for each spatial axis");
   for (int32_t i = 0; i < rank; ++i) {
-    SW_REQUIRE(shape->at[1 + i] > 0 && p->steps.at[i] >= 0 && p->steps.at[i] <= (float)shape->at[1 + i], "a step is out of range");
+    SW_REQUIRE(shape->at[1 + i] > 0 && p->steps.at[i] >= 0 &&
+                   p->steps.at[i] <= (float)shape->at[1 + i],
+               "a step is out of range");
     shape->at[1 + i] = p->size.at[i];
   }
   return NULL;
@@ -22,10 +25,13 @@ sw_plan sw_resize_portable_plan(const sw_resize_params *p) {
 }
 
 static float position(int32_t index, int32_t size, int32_t out, float step, int32_t mode) {
-  if (mode == LINEAR_ALIGNED) return (float)index * ((float)(size - 1) / (float)sw_max(out - 1, 1));
-  if (size == out && mode != NEAREST_EXACT) return (float)index;
+  if (mode == LINEAR_ALIGNED)
+    return (float)index * ((float)(size - 1) / (float)sw_max(out - 1, 1));
+  if (size == out && mode != NEAREST_EXACT)
+    return (float)index;
   const float distance = step > 0 ? step : (float)size / (float)out;
-  if (mode == NEAREST) return (float)index * distance;
+  if (mode == NEAREST)
+    return (float)index * distance;
   const float centre = ((float)index + 0.5f) * distance;
   return mode == NEAREST_EXACT ? centre : centre < 0.5f ? 0.0f : centre - 0.5f;
 }
@@ -41,7 +47,8 @@ void sw_resize_portable(const sw_resize_params *p, int32_t begin, int32_t end, v
       const int32_t size = p->x.shape.at[1 + i];
       const float at = position(rest % p->size.at[i], size, p->size.at[i], p->steps.at[i], p->mode);
       const int32_t first = at < (float)(size - 1) ? (int32_t)at : size - 1;
-      if (first < size - 1) far[i] = pitch, weight[i] = (int32_t)((at - (float)first) * ONE + 0.5f);
+      if (first < size - 1)
+        far[i] = pitch, weight[i] = (int32_t)((at - (float)first) * ONE + 0.5f);
       x += first * pitch;
       rest /= p->size.at[i], pitch *= size;
     }
@@ -52,8 +59,10 @@ void sw_resize_portable(const sw_resize_params *p, int32_t begin, int32_t end, v
     }
     for (int32_t c = 0; c < channels; ++c) {
       const int32_t near_row = x[c] * (ONE - weight[1]) + x[c + far[1]] * weight[1];
-      const int32_t far_row = x[c + far[0]] * (ONE - weight[1]) + x[c + far[0] + far[1]] * weight[1];
-      out[c] = (int8_t)((near_row * (ONE - weight[0]) + far_row * weight[0] + ONE * ONE / 2) >> (2 * WEIGHT_BITS));
+      const int32_t far_row =
+          x[c + far[0]] * (ONE - weight[1]) + x[c + far[0] + far[1]] * weight[1];
+      out[c] = (int8_t)((near_row * (ONE - weight[0]) + far_row * weight[0] + ONE * ONE / 2) >>
+                        (2 * WEIGHT_BITS));
     }
   }
 }

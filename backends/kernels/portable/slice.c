@@ -8,15 +8,18 @@ static int32_t bound(const sw_slice_params *p, int32_t index) {
 
 const char *sw_slice_check(const sw_slice_params *p, sw_ints *shape) {
   *shape = p->x.shape;
-  SW_REQUIRE(p->dim >= 0 && p->dim < shape->count && p->step > 0, "dim must be an axis, and step positive");
+  SW_REQUIRE(p->dim >= 0 && p->dim < shape->count && p->step > 0,
+             "dim must be an axis, and step positive");
   shape->at[p->dim] = sw_ceil_div(sw_max(bound(p, p->end) - bound(p, p->start), 0), p->step);
   return NULL;
 }
 
 static int32_t source(const void *params, int32_t axis, int32_t index, int32_t *run) {
   const sw_slice_params *p = params;
-  if (axis != p->dim) return index;
-  if (p->step == 1) *run = INT32_MAX;
+  if (axis != p->dim)
+    return index;
+  if (p->step == 1)
+    *run = INT32_MAX;
   return bound(p, p->start) + index * p->step;
 }
 

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+C_FILES = $(shell find backends -name '*.c' -o -name '*.h' -o -name '*.cpp')
+
+.PHONY: install test demo bench lint format
+
+install: $(READY)
+
+# pip with the constraints file: an unpinned torch is a CUDA build of several GB.
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+
+demo: $(READY)
+	$(BIN)/python examples/digits.py
+
+# MODELS is a folder of trained MLPerf Tiny models. Without it, they get random weights.
+bench: $(READY)
+	$(BIN)/python -m stagewise.tools.bench $(MODELS) $(ARGS)
+
+# mypy needs folders that match the import names, so it sees the checkout through a link.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/python -m stagewise.backends.runtime -Wall -Wextra -Werror
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	ln -s "$(CURDIR)" "$$scratch/stagewise" && cd "$$scratch" && \
+	"$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
+		--cache-dir "$(CURDIR)/.mypy_cache" \
+		-p stagewise.backends -p stagewise.compiler -p stagewise.tools
+
+format: $(READY)
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+	$(BIN)/clang-format -i $(C_FILES)

@@ -1,0 +1,296 @@
+"""For each op, a Hypothesis strategy for the arguments of its logical form."""
+
+import torch
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from stagewise.backends.arithmetic import ACTIVATION_SPAN, INT32_MAX, fixed_point, fixed_points
+
+STRATEGIES = {}
+
+int8s = st.sampled_from([-128, -1, 0, 127]) | st.integers(-128, 127)
+#: Around the edges of 8, 16 and 32 lanes.
+widths = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 40, 64, 70])
+
+
+def sweeps(name):
+    def register(function):
+        @st.composite
+        def seeded(draw):
+            torch.manual_seed(draw(st.integers(0, 2**31)))
+            return function(draw)
+
+        STRATEGIES[name] = seeded()
+        return function
+
+    return register
+
+
+def ints(draw, count, low, high):
+    return [draw(st.integers(low, high)) for _ in range(count)]
+
+
+def tensor(draw, shape, low=-128):
+    kind = draw(st.sampled_from(["uniform"] * 4 + ["ends", "least", "most"]))
+    if kind == "uniform":
+        return torch.randint(low, 128, tuple(shape), dtype=torch.int8)
+    share = {"ends": 0.5, "least": 0.0, "most": 1.0}[kind]
+    return torch.where(torch.rand(tuple(shape)) < share, 127, low).to(torch.int8)
+
+
+def shape(draw, least=1, most=5):
+    sizes = ints(draw, draw(st.integers(least, most)), 1, 4)
+    for _ in range(min(len(sizes), 2)):
+        sizes[draw(st.integers(0, len(sizes) - 1))] = draw(widths)
+    return sizes
+
+
+def output(draw):
+    narrow = draw(st.integers(0, 3)) == 3
+    low, high = sorted((draw(int8s), draw(int8s))) if narrow else (-128, 127)
+    return {"out_zero_point": draw(int8s), "low": low, "high": high}
+
+
+def factor(draw, typical):
+    """Mostly one that leaves results in range, so that an error shows. Otherwise any."""
+    if draw(st.integers(0, 3)) < 3:
+        return typical * 2 ** draw(st.floats(-1.5, 1.5))
+    return draw(
+        st.sampled_from([0.0, 0.25, 0.5, 1.0, 2.0]) | st.floats(-45, 35).map(lambda e: 2**e)
+    )
+
+
+def scaling(draw, typical):
+    multiplier, shift = fixed_point(factor(draw, typical))
+    return {"multiplier": multiplier, "shift": shift, **output(draw)}
+
+
+def filters(draw, weight_shape):
+    weight = tensor(draw, weight_shape, low=-127)
+    channels, length = len(weight), weight[0].numel()
+    room = INT32_MAX - ACTIVATION_SPAN * weight.flatten(1).long().abs().sum(1) - 1
+    bias, typical = torch.randint(-5000, 5000, (channels,)), 1 / (150 * length**0.5)
+    if draw(st.integers(0, 5)) == 5:
+        bias, typical = room * torch.randint(-1, 2, (channels,)), 2.0**-25
+    reals = factor(draw, typical) * 2 ** torch.randn(channels).double()
+    multiplier, shift = fixed_points(reals)
+    return {
+        **{"weight": weight, "bias": bias.int(), "multiplier": multiplier, "shift": shift},
+        **{"x_zero_point": draw(int8s), **output(draw)},
+    }
+
+
+@sweeps("conv")
+def conv(draw):
+    rank = draw(st.sampled_from([1, 2, 2, 2, 3]))
+    kind = draw(st.sampled_from(["dense", "dense", "depthwise", "grouped", "pointwise"]))
+    groups = {"depthwise": draw(widths), "grouped": draw(st.integers(2, 3))}.get(kind, 1)
+    c_in, c_out = (1, 1) if kind == "depthwise" else (draw(widths), draw(widths))
+    sizes = ints(draw, rank, 1, {1: 400, 2: 30, 3: 6}[rank])
+    kernel, stride = ints(draw, rank, 1, 5 if rank < 3 else 3), ints(draw, rank, 1, 3)
+    dilation = ints(draw, rank, 1, 3) if draw(st.booleans()) else [1] * rank
+    spread = ints(draw, rank, 1, 3) if draw(st.integers(0, 3)) == 3 else [1] * rank
+    before, after = ints(draw, rank, -1, 4), ints(draw, rank, -1, 4)
+    if kind == "pointwise":
+        kernel, before, after = [1] * rank, [0] * rank, [0] * rank
+        stride = stride if draw(st.booleans()) else [1] * rank
+    for axis in range(rank):
+        padded = (sizes[axis] - 1) * spread[axis] + 1 + before[axis] + after[axis]
+        after[axis] += max(dilation[axis] * (kernel[axis] - 1) + 1 - padded, 0)
+    batch = draw(st.sampled_from([[1], [1], [2], []]))
+    return {
+        "x": tensor(draw, [*batch, groups * c_in, *sizes]),
+        **filters(draw, [groups * c_out, c_in, *kernel]),
+        **{"stride": stride, "dilation": dilation, "spread": spread, "groups": groups},
+        **{"before": before, "after": after},
+    }
+
+
+@sweeps("linear")
+def linear(draw):
+    c_in = draw(widths | st.integers(100, 1500))
+    x = tensor(draw, [*ints(draw, draw(st.integers(0, 3)), 1, 7), c_in])
+    return {"x": x, **filters(draw, [draw(widths), c_in])}
+
+
+def broadcast(draw):
+    sizes = shape(draw, 0)
+
+    def operand():
+        if draw(st.booleans()):
+            return tensor(draw, sizes)
+        own = [size if draw(st.booleans()) else 1 for size in sizes]
+        return tensor(draw, own[draw(st.integers(0, len(own))) :])
+
+    return {
+        "a": operand(),
+        "b": operand(),
+        "a_zero_point": draw(int8s),
+        "b_zero_point": draw(int8s),
+    }
+
+
+@sweeps("add")
+def add(draw):
+    multipliers = st.integers(-(2**21), 2**21) | st.sampled_from([2**21, -(2**21), 2**20])
+    return {
+        **broadcast(draw),
+        **{"a_multiplier": draw(multipliers), "b_multiplier": draw(multipliers)},
+        **{"shift": draw(st.integers(20, 23) | st.integers(0, 30)), **output(draw)},
+    }
+
+
+@sweeps("mul")
+def mul(draw):
+    return broadcast(draw) | scaling(draw, 1 / 200)
+
+
+def pool(draw, dilated):
+    rank = draw(st.integers(1, 3))
+    kernel, sizes = ints(draw, rank, 1, 4), ints(draw, rank, 1, {1: 30, 2: 10, 3: 5}[rank])
+    dilation = ints(draw, rank, 1, 3 if dilated else 1)
+    padding = [draw(st.integers(0, taps // 2)) for taps in kernel]
+    sizes = [
+        max(size, gap * (taps - 1) + 1 - 2 * pad)
+        for size, taps, gap, pad in zip(sizes, kernel, dilation, padding, strict=True)
+    ]
+    return {
+        "x": tensor(draw, [*draw(st.sampled_from([[1], [2], []])), draw(widths), *sizes]),
+        **{"kernel": kernel, "stride": ints(draw, rank, 1, 3), "padding": padding},
+        **{"dilation": dilation, "ceil_mode": draw(st.booleans())},
+        "output_size": ints(draw, rank, 1, 6) if draw(st.integers(0, 3)) == 3 else [],
+    }
+
+
+@sweeps("max_pool")
+def max_pool(draw):
+    return pool(draw, dilated=True)
+
+
+@sweeps("avg_pool")
+def avg_pool(draw):
+    options = {"divisor": draw(st.integers(0, 2)), "x_zero_point": draw(int8s)}
+    return pool(draw, dilated=False) | options | scaling(draw, 0.7)
+
+
+@sweeps("reduce")
+def reduce(draw):
+    sizes, mean = shape(draw), draw(st.booleans())
+    dims = sorted(draw(st.sets(st.integers(0, len(sizes) - 1), min_size=1)))
+    return {
+        **{"x": tensor(draw, sizes), "dims": dims, "keepdim": draw(st.booleans()), "mean": mean},
+        **{"x_zero_point": draw(int8s), **scaling(draw, 0.7 if mean else 0.05)},
+    }
+
+
+@sweeps("concat")
+def concat(draw):
+    sizes = shape(draw)
+    dim = draw(st.integers(0, len(sizes) - 1))
+    lengths = ints(draw, draw(st.integers(1, 4)), 1, 9)
+    parts = [tensor(draw, [*sizes[:dim], length, *sizes[dim + 1 :]]) for length in lengths]
+    return {"parts": parts, "dim": dim}
+
+
+@sweeps("pad")
+def pad(draw):
+    sizes, mode = shape(draw, most=4), draw(st.integers(0, 3))
+
+    def amounts():
+        most = [min(size - 1, 3) if mode == 1 else 3 for size in sizes]
+        return [draw(st.just(0) | st.integers(-1, limit)) for limit in most]
+
+    before, after = amounts(), amounts()
+    assume(all(sum(parts) > 0 for parts in zip(sizes, before, after, strict=True)))
+    return {
+        "x": tensor(draw, sizes),
+        "before": before,
+        "after": after,
+        "mode": mode,
+        "value": draw(int8s),
+    }
+
+
+@sweeps("permute")
+def permute(draw):
+    sizes = shape(draw)
+    dims = list(draw(st.permutations(range(len(sizes)))))
+    if draw(st.booleans()):
+        sizes = [draw(st.integers(1, 2)), draw(st.just(3) | widths), draw(widths), 1]
+        dims = draw(st.sampled_from([[0, 2, 3, 1], [0, 3, 2, 1]]))
+    dtype = draw(st.sampled_from([torch.int8] * 4 + [torch.float32, torch.int16, torch.int64]))
+    x = torch.randint(-128, 128, sizes).to(dtype)
+    if x.dim() == 4 and min(sizes) > 1 and draw(st.booleans()):
+        x = x.contiguous(memory_format=torch.channels_last)
+    return {"x": x, "dims": dims}
+
+
+@sweeps("quantize")
+def quantize(draw):
+    reciprocal = draw(st.sampled_from([1.0, 2.0, 0.5]) | st.floats(2**-10, 2**10, width=32))
+    sizes = shape(draw, 0, 3)
+    ties = torch.randint(-300, 300, sizes) / 2 / reciprocal
+    odd = torch.tensor([torch.nan, torch.inf, -torch.inf, 3e38, -3e38, 3e9, -3e9, 1e-40, -0.0])
+    x = torch.where(torch.rand(sizes) < 0.5, ties, torch.randn(sizes) * 80 / reciprocal)
+    x = torch.where(torch.rand(sizes) < 0.1, odd[torch.randint(len(odd), sizes)], x)
+    bounds = output(draw)
+    return {"x": x, "reciprocal": reciprocal, "zero_point": bounds.pop("out_zero_point"), **bounds}
+
+
+@sweeps("dequantize")
+def dequantize(draw):
+    scale = draw(st.floats(1e-12, 1e6))
+    return {"x": tensor(draw, shape(draw, 0, 3)), "scale": scale, "zero_point": draw(int8s)}
+
+
+@sweeps("table")
+def table(draw):
+    return {"x": tensor(draw, shape(draw, 0, 3)), "entries": (torch.randperm(256) - 128).char()}
+
+
+@sweeps("slice")
+def slice_(draw):
+    sizes = shape(draw)
+    dim = draw(st.integers(0, len(sizes) - 1))
+    bounds = st.integers(-sizes[dim] - 2, sizes[dim] + 2)
+    start, end = draw(bounds), draw(bounds | st.just(INT32_MAX))
+    assume(range(sizes[dim])[start:end])
+    return {
+        "x": tensor(draw, sizes),
+        "dim": dim,
+        "start": start,
+        "end": end,
+        "step": draw(st.integers(1, 3)),
+    }
+
+
+@sweeps("repeat")
+def repeat(draw):
+    sizes = shape(draw, most=4)
+    return {"x": tensor(draw, sizes), "repeats": ints(draw, len(sizes), 1, 3)}
+
+
+@sweeps("prelu")
+def prelu(draw):
+    sizes = shape(draw)
+    dim = draw(st.integers(0, len(sizes) - 1))
+    slopes = torch.randn(1 + draw(st.sampled_from([1, sizes[dim]]))).double()
+    multiplier, shift = fixed_points(slopes * factor(draw, 0.7))
+    return {
+        **{"x": tensor(draw, sizes), "multiplier": multiplier, "shift": shift, "dim": dim},
+        **{"x_zero_point": draw(int8s), **output(draw)},
+    }
+
+
+@sweeps("resize")
+def resize(draw):
+    mode = draw(st.integers(0, 3))
+    rank = draw(st.integers(1, 3 if mode < 2 else 2))
+    sizes, out, steps = ints(draw, rank, 1, 9), ints(draw, rank, 1, 14), [0.0] * rank
+    if draw(st.booleans()):
+        factors = [draw(st.sampled_from([0.5, 0.7, 1.0, 1.5, 2.0, 2.3, 3.0])) for _ in sizes]
+        out = [int(size * each) for size, each in zip(sizes, factors, strict=True)]
+        steps = [1 / each for each in factors]
+        assume(all(out))
+    x = tensor(draw, [draw(st.integers(1, 2)), draw(widths), *sizes])
+    return {"x": x, "size": out, "steps": steps, "mode": mode}

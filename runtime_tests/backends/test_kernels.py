@@ -1,0 +1,101 @@
+"""Every kernel against its op's reference, bit for bit, through the stock runtime."""
+
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runtime_tests.backends.single_call import single_call
+from runtime_tests.backends.strategies import STRATEGIES
+from runtime_tests.support import assert_identical
+from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends.ops import OPS
+from stagewise.backends.runtime.generate import kernel_ops
+from stagewise.backends.targets import TARGETS, Target
+
+#: The portable kernels read any blocked layout, not just today's targets'.
+LAYOUTS = [*TARGETS.values(), Target("blocks of 4 by 4", blocks=(4,), depth=4)]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def three_threads():
+    set_threads(3)
+    yield
+    set_threads(2)
+
+
+def in_order(form, arguments):
+    return [arguments[parameter.name] for parameter in form.parameters]
+
+
+def kernel_calls(op, arguments, expected):
+    """The kernel form's arguments and result, in each layout."""
+    if not op.lowering:
+        return [(in_order(op.kernel, arguments), expected)]
+    axis = op.lowering.channel_axis(arguments)
+    x = {"x": arguments["x"].movedim(axis, -1).contiguous()}
+    return [
+        (in_order(op.kernel, op.lowering.pack(arguments, layout) | x), expected.movedim(axis, -1))
+        for layout in (LAYOUTS if "weight" in arguments else LAYOUTS[:1])
+    ]
+
+
+@pytest.mark.parametrize("name", [op.name for op in kernel_ops()])
+@given(data=st.data())
+def test_kernels_match_the_reference(name, data):
+    op, arguments = OPS[name], data.draw(STRATEGIES[name])
+    logical = op.logical.overload(*in_order(op.logical, arguments))
+    assert list(op.logical.shape(**arguments)) == list(logical.shape)
+    for values, expected in kernel_calls(op, arguments, logical):
+        assert_identical(op.kernel.overload(*values), expected)
+        run = single_call(name, values, expected)
+        for portable, always_thread in itertools.product((False, True), repeat=2):
+            with kernel_overrides(portable=portable, always_thread=always_thread):
+                assert_identical(run(), expected)
+
+
+def bytes_(*shape):
+    return torch.zeros(shape, dtype=torch.int8)
+
+
+def linear_arguments(weight=None, channels=4):
+    per_channel = torch.ones(4).int(), torch.ones(channels).int(), torch.ones(4).char()
+    return [
+        bytes_(2, 6),
+        bytes_(1, 4, 1, 6, 1, 1) if weight is None else weight,
+        *per_channel,
+        0,
+        -128,
+        127,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "result", "message"),
+    [
+        ("table", [torch.zeros(4), bytes_(256)], bytes_(4), "wrong dtype"),
+        ("table", [bytes_(4), bytes_(256)], torch.zeros(4), "wrong dtype"),
+        ("table", [bytes_(4), bytes_(255)], bytes_(4), "256 entries"),
+        ("table", [bytes_(4), bytes_(256)], bytes_(3), "does not fit"),
+        ("table", [bytes_(4)], bytes_(4), "too few arguments"),
+        ("table", [bytes_(4), bytes_(256), 1], bytes_(4), "more arguments"),
+        (
+            "table",
+            [bytes_(2, 3, 4, 5).permute(0, 3, 1, 2), bytes_(256)],
+            bytes_(2, 5, 3, 4),
+            "contiguous",
+        ),
+        ("permute", [bytes_(2, 2), [1, 1]], bytes_(2, 2), "each axis once"),
+        ("concat", [[bytes_(2, 2), bytes_(2, 3)], 0], bytes_(4, 2), "differ only along"),
+        ("add", [bytes_(2), bytes_(3), 0, 0, 1, 1, 0, 0, -128, 127], bytes_(3), "broadcast"),
+        ("pad", [bytes_(2), [2], [0], 1, 0], bytes_(4), "too short"),
+        ("linear", linear_arguments(bytes_(1, 4, 1, 5, 1, 1)), bytes_(2, 4), "packed weight"),
+        ("linear", linear_arguments(channels=3), bytes_(2, 4), "each output channel"),
+    ],
+)
+def test_the_glue_refuses_a_bad_call(name, arguments, result, message, capfd):
+    with pytest.raises(RuntimeError):
+        single_call(name, arguments, result)()
+    assert message in capfd.readouterr().err
