@@ -26,9 +26,9 @@ bench: $(READY)
 
 # mypy needs folders that match the import names, so it sees the checkout through a link.
 lint: $(READY)
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --output-format=concise .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/python -m stagewise.backends.runtime -Wall -Wextra -Werror
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	ln -s "$(CURDIR)" "$$scratch/stagewise" && cd "$$scratch" && \
@@ -39,4 +39,4 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)

@@ -28,11 +28,16 @@ def reset_thread_pool(count: int) -> None:
         portable_lib._unsafe_reset_threadpool(count)
 
 
-def edge_config() -> Any:
-    from executorch.exir import EdgeCompileConfig
+def to_edge(program: Any, *, is_core: bool) -> Any:
+    """A program that is core ATen already skips decomposition, which is most of the time."""
+    from executorch import exir
+    from executorch.exir.program._program import _generate_edge_program
 
     # Its verifier knows only ExecuTorch's own ops; `lower` checks the runtime's list instead.
-    return EdgeCompileConfig(_check_ir_validity=False)
+    config = exir.EdgeCompileConfig(_check_ir_validity=False)
+    if is_core:
+        return exir.EdgeProgramManager(_generate_edge_program(config, program), None, config)
+    return exir.to_edge(program, compile_config=config)
 
 
 def emitted(manager: Any) -> Any:

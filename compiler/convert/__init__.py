@@ -4,15 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
-from torch.fx import Node
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from stagewise.backends.arithmetic import ACTIVATION_SPAN, INT32_MAX, INT32_MIN
 from stagewise.backends.errors import CompileError
-from stagewise.backends.ops import OPS
-from stagewise.backends.ops._declaration import Role
 from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
@@ -21,16 +16,11 @@ from stagewise.compiler.graph.constants import evaluate, finish_folding, fold_co
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import (
     attribute,
-    call_of,
-    calls,
-    is_constant,
     is_static,
     op_name,
 )
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.graph.patterns import Pattern, find_pattern
-from stagewise.compiler.graph.quantized import ALL_DEQUANTIZE, DEQUANTIZE, DEQUANTIZE_CHANNELS
-from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
+from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.stage import Stage, expect
 
 

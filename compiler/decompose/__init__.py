@@ -8,7 +8,7 @@ from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.decompose import attention, batch_norm, canonical, movement
 from stagewise.compiler.decompose.capture import capture
 from stagewise.compiler.decompose.functional import make_functional
-from stagewise.compiler.graph.constants import finish_folding, fold_constants
+from stagewise.compiler.graph.constants import fold_constants
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.stage import Stage
@@ -37,7 +37,6 @@ REWRITES = (
     canonical.fold_added_bias,
     batch_norm.fold_batch_norm,
     batch_norm.batch_norm_to_depthwise,
-    finish_folding,
     fold_constants,
     canonical.unshare_constants,
 )

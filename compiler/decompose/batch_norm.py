@@ -10,6 +10,7 @@ from torch.fx import Node
 from stagewise.backends.ops._match import Call
 from stagewise.backends.ops.conv import PLAIN, TRANSPOSED
 from stagewise.compiler.decompose.movement import reshape
+from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -90,6 +91,11 @@ def _fold(editor: Editor, norm: Call, target: Any, arguments: dict[str, Any]) ->
     transposed_groups = arguments["groups"] if target in TRANSPOSED else 0
 
     def method(method_name: str, like: Node, *args: Any) -> Node:
+        if not editor.module.meta["training"]:
+            if method_name == CORRECT:
+                return like
+            value = getattr(module.eval(), method_name)(evaluate(like), *args)
+            return editor.constant(value, method_name.removeprefix("fold_"))
         node = editor.add("call_method", method_name, (editor.add("get_attr", name), like, *args))
         node.meta["val"] = value_of(like)
         return node

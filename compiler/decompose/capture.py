@@ -60,7 +60,7 @@ def _check_arguments(model: Any, inputs: Any, kwargs: Any) -> None:
     if not isinstance(inputs, tuple | list):
         raise CompileError(
             "decompose",
-            f"inputs must be a tuple of example inputs, such as (x,), not a {type(inputs).__name__}.",
+            f"inputs must be a tuple of examples, such as (x,), not a {type(inputs).__name__}.",
         )
     if not isinstance(kwargs, Mapping):
         raise CompileError("decompose", "kwargs must be a dict of example keyword inputs.")

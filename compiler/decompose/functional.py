@@ -72,7 +72,7 @@ def drop_metadata_assertions(node: Node, editor: Editor) -> bool:
 
 
 @rewrite(aten.copy_.default)
-def drop_write_backs(node: Node, editor: Editor) -> bool:
+def drop_write_backs(node: Node, editor: Editor) -> Node:
     """A program leaves its caller's inputs alone, even where the model wrote to them."""
     written = node.all_input_nodes[0]
     if written.op == "get_attr":
@@ -81,7 +81,7 @@ def drop_write_backs(node: Node, editor: Editor) -> bool:
             f"the model updates {written.target} {origin_of(node.all_input_nodes[-1])}, and "
             "Stagewise keeps no state between calls. Make it an input and an output instead.",
         )
-    return True
+    return node.all_input_nodes[-1]
 
 
 def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:

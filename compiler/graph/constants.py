@@ -55,7 +55,7 @@ def fold_constants(node: Node, editor: Editor) -> Node | None:
 @rewrite("fold_weight", "fold_bias", CORRECT)
 def finish_folding(node: Node, editor: Editor) -> Node | None:
     """Replaces the parts that only training needs by what they compute in eval mode."""
-    if node.op != "call_method" or editor.module.meta["training"]:
+    if node.op != "call_method":
         return None
     module, value = node.all_input_nodes[:2]
     if node.target == CORRECT:

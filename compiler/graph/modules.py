@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._export.verifier import TrainingIRVerifier
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
@@ -35,6 +36,7 @@ def _copy_graph(source: Graph) -> tuple[Graph, dict[Node, Node]]:
     graph = Graph()
     copies: dict[Node, Node] = {}
     graph.output(tuple(graph.graph_copy(source, copies)))  # type: ignore[arg-type]
+    graph.output_node().meta.update(source.output_node().meta)
     return graph, copies
 
 
@@ -97,6 +99,7 @@ def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> Expo
     in_spec = pytree.tree_structure(((0,) * len(user_inputs), {}))
     out_spec = pytree.tree_structure((0,) * len(outputs))
     return ExportedProgram(
+        verifiers=[TrainingIRVerifier],
         root=GraphModule(subgraphs, graph),
         graph=graph,
         graph_signature=gs.ExportGraphSignature(specs, results),

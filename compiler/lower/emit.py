@@ -5,15 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.passes import MemoryPlanningPass
+from torch import SymInt
 from torch.fx import GraphModule, Node
 
 from stagewise.backends import private_api
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
+from stagewise.backends.ops import op_of
 from stagewise.compiler.graph.modules import as_exported_program
-from stagewise.compiler.graph.nodes import op_name
+from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
 from stagewise.compiler.lower import memory
 
@@ -36,7 +38,16 @@ class Emitted:
 def to_edge_program(module: GraphModule) -> Any:
     try:
         program = as_exported_program(module, keep_fixed_inputs=False)
-        edge = to_edge(program, compile_config=private_api.edge_config())
+        calls = [node for node in program.graph.nodes if node.op == "call_function"]
+        is_core = all(op_of(node.target) or isinstance(value_of(node), SymInt) for node in calls)
+        if is_core:
+            # Our kernels' results are contiguous, so reshaping one never copies.
+            for node in calls:
+                node.target = (
+                    aten.view.default if node.target is aten.reshape.default else node.target
+                )
+            program.graph_module.recompile()
+        edge = private_api.to_edge(program, is_core=is_core)
     except Exception as error:
         raise CompileError(
             "lower", f"ExecuTorch cannot lower the model's float ops ({first_line(error)})."

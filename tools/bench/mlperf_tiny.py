@@ -1,5 +1,7 @@
 """The four MLPerf Tiny models."""
 
+import itertools
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -89,13 +91,15 @@ def resnet8() -> nn.Module:
 def mobilenet_v1() -> nn.Module:
     widths = (8, 16, 32, 32, 64, 64, 128, 128, 128, 128, 128, 128, 256, 256)
     strides = (1, 2, 1, 2, 1, 2, 1, 1, 1, 1, 1, 2, 1)
-    blocks: list[nn.Module] = [Separable(*spec) for spec in zip(widths, widths[1:], strides)]
+    blocks: list[nn.Module] = [
+        Separable(*spec) for spec in zip(widths[:-1], widths[1:], strides, strict=True)
+    ]
     return Classifier(_conv3x3(3, 8, 2), blocks, (3, 3), nn.Linear(256, 2))
 
 
 def autoencoder() -> nn.Module:
     widths = (640, 128, 128, 128, 128, 8, 128, 128, 128, 128)
     layers: list[nn.Module] = []
-    for n_in, n_out in zip(widths, widths[1:]):
+    for n_in, n_out in itertools.pairwise(widths):
         layers += [nn.Linear(n_in, n_out), nn.BatchNorm1d(n_out, eps=_BN_EPS), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(128, 640))

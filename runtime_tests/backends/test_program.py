@@ -1,0 +1,187 @@
+import json
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from executorch.runtime import Runtime
+
+import stagewise.compiler as sw
+from runtime_tests.support import NET_INPUT, Net, assert_identical, normal, run_stages, trained
+from stagewise.backends import manifest, private_api, register_kernels
+
+
+@pytest.fixture(scope="module")
+def stages():
+    torch.manual_seed(0)
+    return run_stages(trained(Net()), normal(NET_INPUT))
+
+
+@pytest.fixture
+def saved(stages, tmp_path):
+    stages.program.save(tmp_path / "net.pte")
+    return tmp_path / "net.pte"
+
+
+def python(script, *arguments, **environment):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_a_loaded_program_is_the_saved_one(stages, saved):
+    loaded, x = sw.Program.load(saved), torch.randn(NET_INPUT)
+    assert saved.read_bytes() == loaded.buffer == stages.program.buffer
+    assert (loaded.inputs, loaded.outputs) == (stages.program.inputs, stages.program.outputs)
+    assert loaded.report == stages.lowered.report
+    assert_identical(loaded(x), stages.fused(x))
+    assert_identical(pickle.loads(pickle.dumps(loaded))(x), stages.fused(x))
+
+
+def test_inputs_outputs_and_report(stages):
+    (x,), (y,), report = stages.program.inputs, stages.program.outputs, stages.program.report
+    assert (x.name, x.shape, x.dtype, x.scale) == ("x", NET_INPUT, torch.float32, None)
+    assert (y.shape, y.dtype) == ((1, 5), torch.float32)
+    assert report.macs == 64 * 8 * 9 * (3 + 8 + 8) + 128 * 5
+    assert report.arena_bytes == 3 * 8 * 64
+    assert 8 * 9 * 19 + 128 * 5 < report.weight_bytes < len(stages.program.buffer)
+    with pytest.raises(sw.ProgramError, match="not quantized"):
+        x.quantize(torch.zeros(NET_INPUT))
+
+
+def test_the_manifest_names_each_instructions_layer(stages):
+    loaded = Runtime.get().load_program(stages.program.buffer)
+    data = json.loads(loaded.load_method(manifest.METHOD).execute([])[0])
+    forward = private_api.read_pte(stages.program.buffer).program.execution_plan[0]
+    names = [forward.operators[i.instr_args.op_index].name for i in forward.chains[0].instructions]
+    layers = [
+        (name.removeprefix("stagewise::"), path)
+        for name, (path, _, source) in zip(names, data["layers"], strict=True)
+        if source.startswith("support.py:") and name not in ("stagewise::add", "stagewise::permute")
+    ]
+    assert data["format_version"] == 1
+    assert layers == [
+        *(("conv", "stem.0"), ("conv", "blocks.0"), ("conv", "blocks.1")),
+        *(("max_pool", "pool"), ("linear", "head"), ("dequantize", "head")),
+    ]
+
+
+def test_the_stock_runtime_runs_the_file_in_a_new_process(stages, saved):
+    x = torch.linspace(-2, 2, 192).reshape(NET_INPUT)
+    script = """
+import sys, warnings, torch
+warnings.filterwarnings("ignore", "This API is experimental")
+from stagewise.backends import register_kernels
+from executorch.runtime import Runtime
+register_kernels()
+register_kernels()
+program = Runtime.get().load_program(sys.argv[1])
+x = torch.linspace(-2, 2, 192).reshape(1, 3, 8, 8)
+print(program.load_method("forward").execute([x])[0].tolist())
+assert "stagewise.compiler" not in sys.modules
+"""
+    result = python(script, saved)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert json.loads(result.stdout) == stages.fused(x).tolist()
+
+
+def test_without_a_compiler_a_file_is_written_but_cannot_run(tmp_path):
+    script = """
+import sys, torch, stagewise.compiler as sw
+x = torch.randn(1, 4)
+sw.compile(torch.nn.Linear(4, 2).eval(), (x,), calibration=[x]).save(sys.argv[1])
+try:
+    sw.Program.load(sys.argv[1])(x)
+except sw.ProgramError as error:
+    print(error)
+"""
+    result = python(script, tmp_path / "a.pte", PATH=str(tmp_path), CXX="")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "needs a C++ compiler" in result.stdout
+
+
+def test_a_failing_compiler_is_reported(monkeypatch):
+    from stagewise.backends.runtime.build import cached_library
+
+    monkeypatch.setenv("CXX", "false")
+    with pytest.raises(sw.ProgramError, match="could not build"):
+        cached_library()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: b"not a model at all", "not a .pte"),
+        (lambda data: data[:-100], "truncated"),
+        (lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:], "corrupted"),
+        (
+            lambda data: manifest.seal(data[:-48].replace(b'_version":1', b'_version":7')),
+            "version 7",
+        ),
+        (lambda data: manifest.seal(data[:-48].replace(b'"target"', b'"tarxet"')), "manifest"),
+    ],
+)
+def test_a_bad_file_is_refused(saved, damage, message):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(sw.ProgramError, match=f"net.pte.*{message}"):
+        sw.Program.load(saved)
+
+
+def test_missing_paths(stages, tmp_path):
+    with pytest.raises(sw.ProgramError, match="No such file"):
+        sw.Program.load(tmp_path / "absent.pte")
+    with pytest.raises(sw.ProgramError, match="No such file"):
+        stages.program.save(tmp_path / "absent" / "net.pte")
+
+
+def test_a_failed_save_keeps_the_earlier_file(stages, saved, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    saved.write_bytes(b"earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(sw.ProgramError, match="No space"):
+        stages.program.save(saved)
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize("stage", ["decomposed", "fused", "program"])
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ((torch.zeros(1, 3, 8, 9),), r"x must be float32\[1, 3, 8, 8\].*\[1, 3, 8, 9\]"),
+        ((torch.zeros(3, 8, 8),), "shape"),
+        ((torch.zeros(NET_INPUT).double(),), "dtype float32, but has float64"),
+        ((), r"takes 1 input \(x\), but got 0"),
+        ((torch.zeros(NET_INPUT),) * 2, "but got 2"),
+        (([1.0],), "must be a tensor"),
+    ],
+)
+def test_a_bad_input_is_refused(stages, stage, inputs, message):
+    with pytest.raises(sw.ProgramError, match=message):
+        getattr(stages, stage)(*inputs)
+
+
+def test_inputs_in_any_memory_order(stages):
+    x = torch.randn(NET_INPUT)
+    forms = (
+        x.contiguous(memory_format=torch.channels_last),
+        x.transpose(2, 3).contiguous().transpose(2, 3),
+        x.repeat_interleave(2, -1)[..., ::2],
+        x.clone().requires_grad_(),
+        x.numpy(),
+    )
+    for form in forms:
+        assert_identical(stages.program(form), stages.fused(x))
+    assert_identical(stages.program(x=x), stages.fused(x))
+
+
+def test_calls_from_several_threads_keep_their_results(stages):
+    register_kernels()
+    inputs = [torch.randn(NET_INPUT) for _ in range(32)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(stages.program, inputs))
+    assert_identical(results, [stages.fused(x) for x in inputs])

@@ -1,0 +1,143 @@
+"""Schemes, overrides, and the report of what stayed float."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import stagewise.compiler as sw
+from runtime_tests.support import (
+    NET_INPUT,
+    Apply,
+    Net,
+    compile_and_check,
+    normal,
+    ops,
+    plain,
+    trained,
+)
+from stagewise.compiler.graph.nodes import attribute, op_name
+from stagewise.compiler.graph.origin import origin_of
+
+
+def fused(overrides, scheme="int8"):
+    data = torch.randn(NET_INPUT)
+    quantizer = sw.Quantizer(scheme, overrides)
+    return sw.quantize_pt2(trained(Net()), (data,), quantizer, calibration=data)
+
+
+def integer_layers(result):
+    nodes = result.module.graph.nodes
+    weighted = [
+        n for n in nodes if str(n.target) in ("stagewise.conv.logical", "stagewise.linear.logical")
+    ]
+    return " ".join(origin_of(node).path for node in weighted)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "overrides", "expected"),
+    [
+        ("int8", {"head": "float"}, "stem.0 blocks.0 blocks.1"),
+        ("int8", {"stem": "float"}, "blocks.0 blocks.1 head"),
+        ("int8", {"blocks": "float"}, "stem.0 head"),
+        ("int8", {"*.1": "float"}, "stem.0 blocks.0 head"),
+        ("int8", {nn.Conv2d: "float"}, "head"),
+        ("int8", {nn.modules.conv._ConvNd: "float"}, "head"),
+        ("int8", {"blocks.1": "int8", nn.Conv2d: "float"}, "blocks.1 head"),
+        ("int8", {"blocks.1": "int8", "blocks.*": "float"}, "stem.0 blocks.1 head"),
+        ("int8", {"stem.0": "int8", "stem": "float"}, "stem.0 blocks.0 blocks.1 head"),
+        ("float", {nn.Linear: "int8"}, "head"),
+    ],
+)
+def test_overrides_choose_the_layers(scheme, overrides, expected):
+    result = fused(overrides, scheme)
+    assert integer_layers(result) == expected
+    assert result.float_ops == []
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("haed", "'haed' matches no module. The model has: .*head"),
+        (nn.LSTM, "LSTM matches no module"),
+        ("stem.1", "folded or removed"),
+        (3, "not a module path"),
+    ],
+)
+def test_a_key_that_matches_nothing_is_an_error(key, message):
+    with pytest.raises(sw.CompileError, match=message):
+        fused({key: "float"})
+
+
+def test_quantizers_compare_by_value():
+    first = sw.Quantizer("int8", {"a": "float", nn.Linear: "int8_per_tensor"})
+    second = sw.Quantizer(overrides={nn.Linear: "int8_per_tensor", "a": "float"})
+    assert (first, hash(first)) == (second, hash(second))
+    assert first != sw.Quantizer() == sw.Quantizer("int8", {}) != sw.Quantizer("float")
+
+
+@pytest.mark.parametrize(("scheme", "scales"), [("int8", 5), ("int8_per_tensor", 1)])
+def test_weight_scales(scheme, scales):
+    stages = compile_and_check(trained(Net()), normal(NET_INPUT), sw.Quantizer(scheme))
+    (head,) = (node for node in stages.fused.module.graph.nodes if op_name(node) == "linear")
+    assert len(attribute(head.args[3]).unique()) == scales
+
+
+def test_a_float_layer_runs_between_integer_ones():
+    quantizer = sw.Quantizer(overrides={"blocks.0": "float"})
+    model, sample = trained(Net()), normal(NET_INPUT)
+    program = sw.compile(
+        model, sample(), quantizer, calibration=[sample() for _ in range(16)], strict=True
+    )
+    x = sample()
+    torch.testing.assert_close(program(*x), model(*x), atol=0.15, rtol=0)
+
+
+def test_an_op_with_no_integer_form_is_reported():
+    model = trained(
+        Apply(
+            lambda m, x: m.b(m.norm(m.a(x))),
+            a=nn.Linear(8, 8),
+            norm=nn.GroupNorm(2, 8),
+            b=nn.Linear(8, 4),
+        )
+    )
+    stages = compile_and_check(model, normal((4, 8)))
+    (op,) = stages.program.report.float_ops
+    assert (op.op, op.path) == ("group_norm", "norm")
+    assert op.source.startswith("support.py:")
+    assert "no integer form" in op.reason
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", sw.CompileWarning)
+        sw.serialize(sw.lower(stages.fused))
+    (warning,) = (each for each in caught if each.category is sw.CompileWarning)
+    assert str(op) in str(warning.message)
+    with pytest.raises(sw.CompileError, match=r"(?s)strict.*group_norm at norm"):
+        sw.lower(stages.fused, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: nn.functional.linear(x, x), "computed from the model's inputs"),
+        (
+            lambda x: nn.functional.adaptive_max_pool1d(x, 2, return_indices=True),
+            "indices are used",
+        ),
+        (lambda x: x.abs().add(1) ** -1, "pole"),
+    ],
+)
+def test_reasons(function, reason):
+    x = torch.randn(4, 8)
+    (op,) = sw.quantize_pt2(plain(function), (x,), calibration=x).float_ops
+    assert reason in op.reason
+
+
+def test_movement_between_float_ops_is_not_quantized():
+    x = torch.randn(4, 8)
+    model = plain(lambda x: x.t().cumsum(0).reshape(2, 16).t().cumsum(1).t())
+    result = sw.quantize_pt2(model, (x,), calibration=x)
+    assert "quantize" not in ops(result)
+    assert [op.op for op in result.float_ops] == ["cumsum", "cumsum"]
