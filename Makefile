@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 C_FILES = $(shell find backends -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install test demo bench lint format
+.PHONY: install test demo bench conformance lint format
 
 install: $(READY)
 
@@ -23,6 +23,9 @@ demo: $(READY)
 # MODELS is a folder of trained MLPerf Tiny models. Without it, they get random weights.
 bench: $(READY)
 	$(BIN)/python -m stagewise.tools.bench $(MODELS) $(ARGS)
+
+conformance: $(READY)
+	$(BIN)/python -m stagewise.tools.conformance $(ARGS)
 
 # mypy needs folders that match the import names, so it sees the checkout through a link.
 lint: $(READY)

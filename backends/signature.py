@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stagewise.backends.arithmetic import Affine
+from stagewise.backends.conditions import evaluate
 from stagewise.backends.errors import ProgramError
 from stagewise.backends.structure import Structure, tensors_in
 
@@ -100,6 +101,8 @@ class Signature:
     arguments: Mapping[str, Structure] = field(default_factory=dict)
     positional: int = 0
     result: Structure = field(default_factory=dict)
+    #: What dynamic sizes must satisfy besides their bounds: each as text and as an expression.
+    conditions: Sequence[Sequence[Any]] = ()
 
     def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         """A call's tensors in the order of `inputs`, with their shapes not yet checked."""
@@ -148,6 +151,14 @@ class Signature:
                 _check_shape(info, tensor.shape, symbols)
             is_ready = not info.dynamic and tensor.stride() == info.strides
             arranged.append(tensor if is_ready else _arrange(tensor, info.channels_last))
+        for text, expression in self.conditions:
+            if not evaluate(expression, {name: size for name, (size, _) in symbols.items()}):
+                named = [
+                    f"{n} = {size} is {where}" for n, (size, where) in symbols.items() if n in text
+                ]
+                raise ProgramError(
+                    f"the model was captured only for sizes with {text}, and {'; '.join(named)}."
+                )
         return arranged
 
     def to_json(self) -> dict[str, Any]:
@@ -157,12 +168,13 @@ class Signature:
             "arguments": self.arguments,
             "positional": self.positional,
             "result": self.result,
+            "conditions": self.conditions,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Signature":
         inputs, outputs = (tuple(map(TensorInfo.from_json, data[k])) for k in ("inputs", "outputs"))
-        return cls(inputs, outputs, data["arguments"], data["positional"], data["result"])
+        return cls(**{**data, "inputs": inputs, "outputs": outputs})
 
 
 def _arrange(tensor: Tensor, channels_last: bool) -> Tensor:

@@ -36,6 +36,7 @@ from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pa
 from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE, affine_of
 from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
 from stagewise.compiler.graph.sizes import size_argument
+from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage, expect
 
 
@@ -50,6 +51,7 @@ class Fused(Stage):
         return [*super()._rows(), *float_rows(self.float_ops)]
 
 
+@tracing_settings()
 def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
     """Replace each quantized pattern by its integer op. It reads the graph, not annotations."""
     expect("fuse", converted, Converted)
@@ -87,6 +89,7 @@ def fuse_op(node: Node, editor: Editor) -> bool:
     passes_through = (
         output is None
         and pattern.shares
+        and len(chain) == 1
         and pattern.op.copies(pattern.call)
         and len(set(affines)) == 1
     )
@@ -191,11 +194,7 @@ def fuse_dequantize(node: Node, editor: Editor) -> Node:
     x = _activation(editor, node)
     for read in [user for user in node.users if user.target in SIZE_READS]:
         read.replace_input_with(node, x.node)
-    # torchao gives each reader its own dequantize, and one serves them all.
-    if x not in editor.memory or editor.memory[x]._erased or not editor.memory[x].users:
-        dequantize = OPS["dequantize"].logical.overload
-        editor.memory[x] = editor.call(dequantize, x.node, x.scale, x.zero_point)
-    return editor.memory[x]
+    return editor.call(OPS["dequantize"].logical.overload, x.node, x.scale, x.zero_point)
 
 
 def _float_ops(module: GraphModule) -> list[FloatOp]:

@@ -32,7 +32,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
     file.program.execution_plan.append(_constant_method(manifest.METHOD, text))
 
     fixed = [... if isinstance(leaf, Node) else leaf for leaf in outputs_of(lowered.module.graph)]
-    spec = lowered.module._out_spec
+    spec: Any = lowered.module._out_spec
 
     def rebuild(outputs: Sequence[Any]) -> Any:
         tensors = iter(outputs)

@@ -7,9 +7,12 @@
 #include "sw_ops.h"
 #include "sw_walk.h"
 
+enum { SW_SUM, SW_MEAN, SW_MAXIMUM, SW_MINIMUM };
+
 typedef struct {
   sw_walk kept, summed;
-  int32_t count;
+  /* Of the terms, and what their zero points add to a result. */
+  int32_t count, offset;
   sw_factor factor;
 } sw_reduction;
 
@@ -31,13 +34,13 @@ static inline void sw_reduction_init(sw_reduction *r, const sw_reduce_params *p)
     if (summed)
       r->count *= p->x.shape.at[axis];
   }
-  r->factor = sw_divide_factor(p->multiplier, p->shift, p->mean ? r->count : 1);
+  r->offset = (p->kind <= SW_MEAN ? r->count : 1) * p->x_zero_point;
+  r->factor = sw_divide_factor(p->multiplier, p->shift, p->kind == SW_MEAN ? r->count : 1);
 }
 
 static inline int8_t sw_reduction_finish(const sw_reduction *r, const sw_reduce_params *p,
                                          int32_t sum) {
-  const int32_t steps =
-      sw_rescale(sum - r->count * p->x_zero_point, r->factor.multiplier, r->factor.shift);
+  const int32_t steps = sw_rescale(sum - r->offset, r->factor.multiplier, r->factor.shift);
   return sw_saturate(steps, p->out_zero_point, p->low, p->high);
 }
 

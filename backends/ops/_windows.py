@@ -76,7 +76,8 @@ def pool(x: Tensor, reduce: Callable[[Tensor, int], Tensor], window: Arguments) 
     ]
     results = []
     for box in itertools.product(*spans):
-        values = x[(..., *(inside for inside, _ in box), slice(None))]
+        where: Any = (..., *(inside for inside, _ in box), slice(None))
+        values = x[where]
         padded_taps = math.prod(taps for _, taps in box)
         results.append(reduce(values.flatten(-1 - rank, -2), padded_taps))
     return torch.stack(results, -2).unflatten(-2, out_sizes)

@@ -74,7 +74,8 @@ def _sums(
     rank = len(stride)
     sizes = [(size - 1) * gap + 1 for size, gap in zip(x.shape[-rank:], spread, strict=True)]
     field = torch.full((*x.shape[:-rank], *sizes), fill, dtype=torch.float64)
-    field[(..., *(slice(None, None, gap) for gap in spread))] = x
+    where: Any = (..., *(slice(None, None, gap) for gap in spread))
+    field[where] = x
     pads = [pad for axis in reversed(range(rank)) for pad in (before[axis], after[axis])]
     # Grow first: a crop at one end may reach into the padding of the other.
     field = F.pad(field, [max(pad, 0) for pad in pads], value=fill)

@@ -1,22 +1,30 @@
-"""The mean or the sum over any set of axes."""
+"""The sum, the mean, the maximum or the minimum over any set of axes."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from stagewise.backends.ops import _averaging
 from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Op, Order, Role, aten
 from stagewise.backends.ops._match import Call, Match
 
-_MEANS = (aten.mean.dim, aten.mean.default)
-_SUMS = (aten.sum.dim_IntList, aten.sum.default)
+SUM, MEAN, MAXIMUM, MINIMUM = range(4)
+
+_KINDS = {
+    **dict.fromkeys((aten.sum.dim_IntList, aten.sum.default), SUM),
+    **dict.fromkeys((aten.mean.dim, aten.mean.default), MEAN),
+    **dict.fromkeys((aten.amax.default, aten.max.dim, aten.max.default), MAXIMUM),
+    **dict.fromkeys((aten.amin.default, aten.min.dim, aten.min.default), MINIMUM),
+}
 
 
 def _dims(call: Call) -> list[int]:
     rank = len(call.shape("self"))
     named = call.args.get("dim") if rank else None
+    named = [named] if isinstance(named, int) else named
     return sorted(dim % rank for dim in named or range(rank))
 
 
@@ -24,15 +32,16 @@ def _arguments(match: Match) -> Arguments:
     return _averaging.scaling(match) | {
         "dims": _dims(match.call),
         "keepdim": bool(match.call.args.get("keepdim")),
-        "mean": match.call.target in _MEANS,
+        "kind": _KINDS[match.call.target],
     }
 
 
 def _reference(
-    x: Tensor, dims: Sequence[int], keepdim: bool, mean: bool, x_zero_point: int, **rest: Any
+    x: Tensor, dims: Sequence[int], keepdim: bool, kind: int, x_zero_point: int, **rest: Any
 ) -> Tensor:
-    sums = (x.long() - x_zero_point).sum(list(dims), keepdim)
-    count = math.prod(x.shape[dim] for dim in dims) if mean else 1
+    function = {MAXIMUM: torch.amax, MINIMUM: torch.amin}.get(kind, torch.sum)
+    sums = function(x.long() - x_zero_point, list(dims), keepdim)
+    count = math.prod(x.shape[dim] for dim in dims) if kind == MEAN else 1
     return _averaging.average(sums, count, **rest)
 
 
@@ -50,11 +59,14 @@ def _reorder(arguments: Arguments, order: Order) -> tuple[Arguments, Order]:
 OP = Op(
     "reduce",
     Form(
-        f"Tensor<int8> x, int[] dims, bool keepdim, bool mean, {_averaging.SCALING}",
+        f"Tensor<int8> x, int[] dims, bool keepdim, int kind, {_averaging.SCALING}",
         _reference,
         _shape,
     ),
-    covers={target: {"self": Role.OBSERVED} for target in _MEANS + _SUMS},
+    covers={
+        target: {"self": Role.OBSERVED if kind in (SUM, MEAN) else Role.SHARED}
+        for target, kind in _KINDS.items()
+    },
     arguments=_arguments,
     declines=lambda call: _averaging.overflow(call.shape("self")[dim] for dim in _dims(call)),
     absorbs=CLAMPS,

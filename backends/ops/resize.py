@@ -50,10 +50,10 @@ def _arguments(match: Match) -> Arguments:
 def _positions(size: int, out: int, step: float, mode: int) -> Tensor:
     index = torch.arange(out, dtype=torch.float32)
     if mode == LINEAR_ALIGNED:
-        return index * (np.float32(size - 1) / np.float32(max(out - 1, 1)))
+        return index * float(np.float32(size - 1) / np.float32(max(out - 1, 1)))
     if size == out and mode != NEAREST_EXACT:
         return index
-    distance = np.float32(step) or np.float32(size) / np.float32(out)
+    distance = float(np.float32(step) or np.float32(size) / np.float32(out))
     if mode == NEAREST:
         return index * distance
     centres = (index + 0.5) * distance

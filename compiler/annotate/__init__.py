@@ -17,7 +17,6 @@ from torchao.quantization.pt2e.quantizer import Quantizer as Pt2eQuantizer
 from tqdm import tqdm
 
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
-from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.annotate.corrections import HiddenCorrections
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.quantizer import Quantizer
@@ -29,6 +28,7 @@ from stagewise.compiler.graph.nodes import attribute, is_static, op_name
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.graph.training import FoldedBatchNorm
 from stagewise.compiler.stage import Stage, expect
 
@@ -160,7 +160,7 @@ class Annotated(Stage):
             return super()._run(tensors)
         leaves = pytree.tree_leaves(self._arguments(tensors))
         flat = _Unobserved(self.module).run(*leaves, enable_io_processing=False)
-        return pytree.tree_unflatten(flat, self.module._out_spec)
+        return self.module.graph.process_outputs(flat)
 
     def _rows(self) -> list[tuple[str, str]]:
         state = "not calibrated" if self.needs_calibration else "calibrated"
@@ -168,6 +168,7 @@ class Annotated(Stage):
         return [*super()._rows(), ("quantizer", repr(self.quantizer)), ("observers", observers)]
 
 
+@tracing_settings()
 def annotate(
     decomposed: Decomposed, quantizer: Pt2eQuantizer | None = None, *, skip: Collection[str] = ()
 ) -> Annotated:
@@ -183,17 +184,18 @@ def annotate(
     module = clone(decomposed.module)
     prepare = prepare_qat_pt2e if decomposed.training else prepare_pt2e
     hidden = HiddenCorrections(module)
-    with quiet_libraries():
-        try:
-            module = prepare(module, quantizer)
-        except StagewiseError:
-            raise
-        except Exception as error:
-            name = type(quantizer).__name__
-            raise CompileError("annotate", f"{name} failed ({first_line(error)}).") from error
+    try:
+        module = prepare(module, quantizer)
+    except StagewiseError:
+        raise
+    except Exception as error:
+        name = type(quantizer).__name__
+        raise CompileError("annotate", f"{name} failed ({first_line(error)}).") from error
     hidden.restore(module)
     fired = run_rewrites("annotate", module, ())
-    module = clone(module, own_tensors=False).train(decomposed.training)
+    # torchao forbids changing the mode, since its graphs bake it in. Ours do not.
+    del module.train, module.eval
+    module.train(decomposed.training)
     _brief_observers(module)
     return Annotated(module, decomposed.signature, fired, quantizer)
 

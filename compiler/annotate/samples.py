@@ -1,6 +1,6 @@
 """From the user's calibration data to calls that fit the model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ def calls_for(signature: Signature, sample: Any, index: int) -> list[list[Tensor
 
 
 def _gather(signature: Signature, sample: Any) -> list[Tensor]:
+    args: Sequence[Any]
     if isinstance(sample, Mapping):
         only_argument = len(signature.arguments) == 1 and set(sample) != set(signature.arguments)
         args, kwargs = ((sample,), {}) if only_argument else ((), sample)

@@ -8,7 +8,6 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from stagewise.backends.errors import CompileError
-from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
 from stagewise.compiler.convert.weights import fit_accumulators, store_quantized
@@ -21,6 +20,7 @@ from stagewise.compiler.graph.nodes import (
 )
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage, expect
 
 
@@ -31,6 +31,7 @@ class Converted(Stage):
     quantizer: Quantizer
 
 
+@tracing_settings()
 def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     """Replace each observer by a quantize and a dequantize with the parameters that it chose."""
     expect("convert", annotated, Annotated)
@@ -48,8 +49,10 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
     fired += run_rewrites("convert", module, (equalize_channels, correct_biases), skip)
     _observe_constants(module)
-    with quiet_libraries():
-        module = convert_pt2e(module, fold_quantize=False)
+    for node in module.graph.nodes:
+        # They name nodes of the graph that this one was copied from.
+        node.meta.pop("quantization_annotation", None)
+    module = convert_pt2e(module, fold_quantize=False)
     fired += run_rewrites("convert", module, (fit_accumulators, store_quantized), skip)
     module = clone(module, own_tensors=False).eval()
     return Converted(module, annotated.signature, fired, annotated.quantizer)

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stagewise.backends.quiet import quiet_libraries
 from stagewise.compiler.decompose import attention, batch_norm, canonical, movement
 from stagewise.compiler.decompose.capture import capture
 from stagewise.compiler.decompose.functional import make_functional
 from stagewise.compiler.graph.constants import fold_constants
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage
 
 REWRITES = (
@@ -19,8 +19,10 @@ REWRITES = (
     attention.split_attention,
     fold_constants,
     canonical.rename_aliases,
+    canonical.split_glu,
     canonical.drop_unused_indices,
     canonical.name_convolution,
+    canonical.name_resize,
     canonical.spell_out_padding,
     canonical.matmul_to_linear,
     canonical.inline_scalars,
@@ -47,6 +49,7 @@ class Decomposed(Stage):
     """The float model in canonical form."""
 
 
+@tracing_settings()
 def decompose(
     model: Any,
     inputs: tuple[Any, ...],
@@ -63,8 +66,7 @@ def decompose(
     be trained: dropout stays, and BatchNorm keeps live statistics.
     """
     skip = check_skip("decompose", skip)
-    with quiet_libraries():
-        module, signature = capture(model, inputs, kwargs or {}, dynamic_shapes, training)
-        module, fired = make_functional(module)
-        fired += run_rewrites("decompose", module, REWRITES, skip)
-        return Decomposed(clone(module, own_tensors=False), signature, fired)
+    module, signature = capture(model, inputs, kwargs or {}, dynamic_shapes, training)
+    module, fired = make_functional(module)
+    fired += run_rewrites("decompose", module, REWRITES, skip)
+    return Decomposed(clone(module, own_tensors=False), signature, fired)

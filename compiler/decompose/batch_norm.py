@@ -1,5 +1,6 @@
 """Folds BatchNorm into the layer before it. One with no such layer gets a depthwise one."""
 
+import math
 import operator
 from typing import Any
 
@@ -71,7 +72,7 @@ def batch_norm_to_depthwise(node: Node, editor: Editor) -> Node | None:
         return None
     x, shape = norm["input"], norm.shape("input")
     # The float runtime convolves over one or two axes.
-    spatial = shape[2:] if len(shape) in (3, 4) else [shape[2:].numel()]
+    spatial = shape[2:] if len(shape) in (3, 4) else [math.prod(shape[2:])]
     if len(shape) not in (3, 4):
         x = reshape(editor, x, [*shape[:2], *spatial])
     ones, zeros = [1] * len(spatial), [0] * len(spatial)

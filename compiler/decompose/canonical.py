@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from stagewise.backends.ops._windows import for_each_axis, spatial_rank
+from stagewise.backends.ops import OPS
+from stagewise.backends.ops._windows import for_each_axis
 from stagewise.backends.ops.conv import PLAIN, TRANSPOSED
 from stagewise.compiler.decompose.functional import DROPOUT
 from stagewise.compiler.graph.nodes import (
@@ -22,6 +23,7 @@ from stagewise.compiler.graph.nodes import (
 )
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.sizes import size_argument
 from stagewise.compiler.graph.training import CORRECT, Dropout
 
 _COPIES = (
@@ -64,12 +66,18 @@ _ALIASES: dict[Any, tuple[Any, Any]] = {
     aten.rsub.Tensor: (aten.sub.Tensor, lambda x, y, alpha: (y, x, alpha)),
 }
 
-_WITH_INDICES = {
+_WITH_INDICES: dict[Any, Any] = {
     aten.max_pool1d_with_indices.default: aten.max_pool1d.default,
     aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
     aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
 }
-_NAMED_PADDING = (aten.conv1d.padding, aten.conv2d.padding, aten.conv3d.padding)
+_NAMED_PADDING = (
+    aten.conv1d.padding,
+    aten.conv2d.padding,
+    aten.conv3d.padding,
+    aten._convolution_mode.default,
+)
+_RESIZES = {target.overloadpacket.default: target for target in OPS["resize"].covers}
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 
 
@@ -114,6 +122,14 @@ def rename_aliases(node: Node, editor: Editor) -> Node:
     return _call_in_order(editor, target, arguments(*call_of(node).args.values()))
 
 
+@rewrite(aten.glu.default)
+def split_glu(node: Node, editor: Editor) -> Node:
+    x, dim = call_of(node).args.values()
+    half = size_argument(editor, value_of(node).shape[dim])
+    gate = editor.call(aten.sigmoid.default, editor.call(aten.slice.Tensor, x, dim, half))
+    return editor.call(aten.mul.Tensor, editor.call(aten.slice.Tensor, x, dim, 0, half), gate)
+
+
 @rewrite(*_WITH_INDICES)
 def drop_unused_indices(node: Node, editor: Editor) -> bool:
     users = list(node.users)
@@ -138,10 +154,21 @@ def name_convolution(node: Node, editor: Editor) -> Node:
     return editor.call(target, call["input"], call["weight"], call["bias"], *options)
 
 
+@rewrite(*_RESIZES)
+def name_resize(node: Node, editor: Editor) -> Node | None:
+    """Tracing records the overload that takes both the size and the factors."""
+    x, size, *rest = call_of(node).args.values()
+    corners, factors = rest[: -len(size)], rest[-len(size) :]
+    if not any(factors):
+        return editor.call(_RESIZES[node.target], x, size, *corners, None)
+    return editor.call(_RESIZES[node.target], x, None, *corners, factors) if all(factors) else None
+
+
 @rewrite(*_NAMED_PADDING)
 def spell_out_padding(node: Node, editor: Editor) -> Node:
     """`padding="same"` is lopsided for an even filter, which takes a pad op."""
-    call, rank = call_of(node), spatial_rank(node.target)
+    call = call_of(node)
+    rank = len(call.shape("weight")) - 2
     x, dilation = call["input"], for_each_axis(call["dilation"], rank)
     reach = [gap * (taps - 1) for gap, taps in zip(dilation, call.shape("weight")[2:], strict=True)]
     totals = reach if call["padding"] == "same" else [0] * rank
@@ -203,7 +230,7 @@ def inline_scalars(node: Node, editor: Editor) -> Node | None:
     """Tracing turns a number into a tensor; this turns it back."""
     first, second, *alpha = call_of(node).args.values()
     if (number := _as_number(second, first, node)) is not None:
-        with_number = {
+        with_number: dict[Any, Any] = {
             aten.pow.Tensor_Tensor: aten.pow.Tensor_Scalar,
             aten.prelu.default: aten.leaky_relu.default,
         }

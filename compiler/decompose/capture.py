@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.fx.traceback import preserve_node_meta
 from torch.utils import _pytree as pytree
 
 from stagewise.backends.errors import CompileError, CompileWarning, ProgramError, first_line
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.examples import is_channels_last, prepare_examples
 from stagewise.compiler.decompose.interface import signature_of
-from stagewise.compiler.decompose.torchscript import export_script
+from stagewise.compiler.decompose.torchscript import as_eager, class_name, restore_source_lines
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.stage import Stage
@@ -27,18 +28,30 @@ def capture(
 ) -> tuple[GraphModule, Signature]:
     _check_arguments(model, inputs, kwargs)
     inputs, kwargs = tuple(inputs), dict(kwargs)
-    program = _export(model, inputs, kwargs, dynamic_shapes, training)
+    if not training and _is_in_train_mode(model):
+        warnings.warn(
+            "The model is in train mode, and is compiled as in eval mode. Call model.eval() "
+            "first, or pass training=True for quantization-aware training.",
+            CompileWarning,
+            stacklevel=4,
+        )
+    is_script = isinstance(model, torch.jit.ScriptModule)
+    exportable = as_eager(model) if is_script else model
+    program = _export(exportable, inputs, kwargs, dynamic_shapes)
     module = clone(program.module(check_guards=False))
+    if is_script:
+        restore_source_lines(module.graph)
     module.training = training and getattr(model, "training", True)
     module.meta = {
         "training": training,
         "range_constraints": program.range_constraints,
         "module_types": _module_types(model, module),
         "eval_modules": _eval_modules(model),
+        "warned_of_mode": _is_in_train_mode(model),
     }
     _own_attributes(module, training)
 
-    names = _positional_names(model, module, len(inputs), kwargs)
+    names = _positional_names(exportable, module, len(inputs), kwargs)
     signature = signature_of(module, names)
     try:
         examples = signature.gather(inputs, kwargs)
@@ -70,9 +83,7 @@ def _check_arguments(model: Any, inputs: Any, kwargs: Any) -> None:
         raise CompileError("decompose", "the model and its inputs must be on the CPU: call .cpu().")
 
 
-def _export(
-    model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any, training: bool
-) -> ExportedProgram:
+def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise CompileError(
@@ -81,18 +92,9 @@ def _export(
                 "Pass dynamic_shapes to torch.export.export instead.",
             )
         return model
-    if not training and _depends_on_mode(model):
-        warnings.warn(
-            "The model is in train mode, and is compiled as in eval mode. Call model.eval() "
-            "first, or pass training=True for quantization-aware training.",
-            CompileWarning,
-            stacklevel=4,
-        )
     try:
-        with _eval_mode(model):
+        with _eval_mode(model), preserve_node_meta():
             inputs, kwargs = prepare_examples(model, inputs, kwargs, dynamic_shapes)
-            if isinstance(model, torch.jit.ScriptModule):
-                return export_script(model, inputs, kwargs, dynamic_shapes)
             return torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         raise CompileError(
@@ -116,8 +118,11 @@ def _failing_line(error: BaseException) -> str:
     return found
 
 
-def _depends_on_mode(model: nn.Module) -> bool:
-    return any(each.training for each in model.modules()) and not isinstance(model, GraphModule)
+def _is_in_train_mode(model: Any) -> bool:
+    """An exported graph's flag means nothing: its ops show the mode that it was captured in."""
+    if not isinstance(model, nn.Module) or isinstance(model, GraphModule):
+        return False
+    return any(getattr(each, "training", False) for each in model.modules())
 
 
 @contextmanager
@@ -147,14 +152,16 @@ def _own_attributes(module: GraphModule, training: bool) -> None:
 
 def _module_types(model: Any, module: GraphModule) -> dict[str, tuple[str, ...]]:
     """For each module path, the qualified names of its class and of that class's bases."""
-    types = {
+    types: dict[str, tuple[str, ...]] = {
         path: (name,)
         for node in module.graph.nodes
         for path, name in (node.meta.get("nn_module_stack") or {}).values()
     }
-    if isinstance(model, nn.Module) and not isinstance(model, GraphModule | torch.jit.ScriptModule):
+    if isinstance(model, nn.Module) and not isinstance(model, GraphModule):
         for path, each in model.named_modules(remove_duplicate=False):
             types[path] = tuple(f"{c.__module__}.{c.__qualname__}" for c in type(each).__mro__)
+            if isinstance(each, torch.jit.ScriptModule):
+                types[path] = (class_name(each),)
     return types
 
 
@@ -169,7 +176,7 @@ def _positional_names(
     """The arguments that a call may give by position: those that were, and any keywords that
     come next in the model's `forward`."""
     names = list(inspect.signature(module.forward).parameters)[:count]
-    if isinstance(model, nn.Module) and not isinstance(model, torch.jit.ScriptModule):
+    if isinstance(model, nn.Module):
         for parameter in list(inspect.signature(model.forward).parameters.values())[count:]:
             if parameter.name not in kwargs or parameter.kind != parameter.POSITIONAL_OR_KEYWORD:
                 break

@@ -37,17 +37,11 @@ def prepare_examples(model: nn.Module, inputs: Any, kwargs: Any, dynamic_shapes:
             shapes = [None] * len(children)  # Export itself reports a mismatch.
         return pytree.tree_unflatten(map(walk, children, shapes), spec)
 
-    if isinstance(dynamic_shapes, dict):
-        names = [*argument_names(model)[: len(inputs)], *kwargs]
-        dynamic_shapes = [dynamic_shapes.get(name) for name in names]
-    values = walk([*inputs, *kwargs.values()], dynamic_shapes)
-    return tuple(values[: len(inputs)]), dict(zip(kwargs, values[len(inputs) :], strict=True))
-
-
-def argument_names(model: nn.Module) -> list[str]:
-    if isinstance(model, torch.jit.ScriptModule):
-        return [argument.name for argument in model.forward.schema.arguments[1:]]
-    return list(inspect.signature(model.forward).parameters)
+    # `dynamic_shapes` follows the parameters of `forward`, where `*args` is one.
+    bound = inspect.signature(model.forward).bind(*inputs, **kwargs)
+    bound.arguments.update(walk(dict(bound.arguments), dynamic_shapes))
+    keywords = {name: (bound.arguments | bound.kwargs)[name] for name in kwargs}
+    return bound.args[: len(inputs)], keywords
 
 
 def _is_dynamic(dim: Any) -> bool:

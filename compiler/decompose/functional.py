@@ -28,8 +28,8 @@ DROPOUT = torch.ops.stagewise.dropout.default
 
 
 def _warn_of_train_mode(editor: Editor) -> None:
-    if not editor.module.meta["training"] and not editor.module.meta.get("warned"):
-        editor.module.meta["warned"] = True
+    if not editor.module.meta["training"] and not editor.module.meta["warned_of_mode"]:
+        editor.module.meta["warned_of_mode"] = True
         warnings.warn(
             f"The model was captured in train mode ({op_name(editor.visiting)} "
             f"{origin_of(editor.visiting)}), and is compiled as in eval mode.",

@@ -1,5 +1,6 @@
 """The `Signature` of a captured graph."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,14 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from stagewise.backends.conditions import FUNCTIONS
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops._match import upper_bound
 from stagewise.backends.signature import DynamicAxis, Signature, TensorInfo
 from stagewise.backends.structure import Slot, Structure, describe
-from stagewise.compiler.graph.modules import inputs_of, outputs_of
+from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import is_tensor, value_of
+from stagewise.compiler.graph.origin import TORCH_FOLDER
 from stagewise.compiler.graph.sizes import is_dynamic, linear_form
 
 #: Stands for the upper bound of a size that has none. `lower` refuses such a size.
@@ -42,7 +45,44 @@ def signature_of(
         arguments={name: _describe(given[name], f"the input {name}") for name in names},
         positional=len(positional),
         result=_describe(result, "the model's result"),
+        conditions=_conditions(module),
     )
+
+
+def _conditions(module: GraphModule) -> list[list[Any]]:
+    """With `Dim.AUTO`, export records a branch on a size where it would otherwise refuse it."""
+    sizes = [size for node in inputs_of(module.graph) for size in value_of(node).shape]
+    symbols = {linear_form(size)[0] for size in sizes if is_dynamic(size)}
+    if not symbols:
+        return []
+    shapes = fake_mode_of(module.graph).shape_env
+    guards = [guard for guard in shapes.guards if not _is_about_strides(guard)]
+    deferred = itertools.chain(*shapes.deferred_runtime_asserts.values())
+    found = (shapes.replace(each.expr) for each in (*guards, *deferred))
+    relevant = [each for each in found if each.free_symbols and each.free_symbols <= symbols]
+    return [[str(each), _as_json(each)] for each in dict.fromkeys(relevant)]
+
+
+def _is_about_strides(guard: Any) -> bool:
+    """torch's own code asks whether a size is 1 to choose strides, which change no value."""
+    where = guard.sloc.framework_loc
+    is_torchs = getattr(where, "filename", "").startswith(TORCH_FOLDER)
+    is_inequality = guard.expr.is_Relational and not guard.expr.is_Equality
+    return bool(is_torchs and is_inequality and {0, 1, 2} & set(guard.expr.args))
+
+
+def _as_json(expression: Any) -> Any:
+    if expression.is_Atom:
+        number = int if expression.is_Integer else float
+        return str(expression) if expression.is_Symbol else number(expression)
+    name = type(expression).__name__.replace("CleanDiv", "FloorDiv")
+    if name not in FUNCTIONS:
+        raise CompileError(
+            "decompose",
+            f"the model branches on {expression}, which a program cannot check. "
+            "Make that size static.",
+        )
+    return [name, *map(_as_json, expression.args)]
 
 
 def _with_slots(leaves: Sequence[Any], spec: Any, is_slot: Any) -> Any:

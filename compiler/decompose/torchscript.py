@@ -1,14 +1,160 @@
-"""Capturing traced and scripted modules."""
+"""Captures a traced or scripted module by running its graphs, op by op, under `torch.export`.
 
+Unlike torch's own converter, this keeps module paths, source lines and the structure of results,
+and sizes stay numbers, so they can be dynamic.
+"""
+
+import inspect
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch import Tensor, nn
+from torch.fx import traceback as fx_traceback
+from torch.utils._python_dispatch import _disable_current_modes
+
+from stagewise.compiler.decompose.script_ops import Number, as_result, call_operator
+
+#: A traced graph's frames read `file(line): function`, innermost first.
+_TRACED_FRAME = re.compile(r"^(\S.*)\((\d+)\): \w+$", re.MULTILINE)
 
 
-def export_script(
-    model: torch.jit.ScriptModule, inputs: Any, kwargs: Any, dynamic_shapes: Any
-) -> ExportedProgram:
-    from torch._export.converter import TS2EPConverter
+class _Mirror(nn.Module):
+    """An ordinary module with a script module's children and tensors."""
 
-    return TS2EPConverter(model, inputs, kwargs).convert()
+    def __init__(self, script: Any, parameters: dict[int, nn.Parameter]) -> None:
+        super().__init__()
+        self.training = False
+        self.script = (script._c,)  # In a tuple, so that export does not look inside.
+        self.assigned: dict[str, Any] = {"training": False}
+        for name, child in script._modules.items():
+            self.add_module(name, _Mirror(child, parameters))
+        for name, tensor in script.named_parameters(recurse=False):
+            own = nn.Parameter(tensor.detach(), tensor.requires_grad)
+            self.register_parameter(name, parameters.setdefault(tensor._cdata, own))
+        for name, tensor in script.named_buffers(recurse=False):
+            self.register_buffer(name, tensor)
+
+    def attribute(self, name: str) -> Any:
+        for known in (self.assigned, self._modules, self._parameters, self._buffers):
+            if name in known:
+                return known[name]
+        return self.script[0].getattr(name)
+
+    def forward(self, method: str, frames: str, *args: Any) -> Any:
+        return _run(self.script[0]._get_method(method).graph, (self, *args), frames)
+
+
+def as_eager(script: Any) -> nn.Module:
+    """A module that computes what the script module does in eval mode, and can be exported."""
+    arguments = script.forward.schema.arguments[1:]
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    # Tracing can name an argument `input.1`.
+    names = ["self", *(argument.name.replace(".", "_") for argument in arguments)]
+    defaults = [empty, *(a.default_value if a.has_default_value() else empty for a in arguments)]
+    signature = inspect.Signature(
+        [inspect.Parameter(name, kind, default=d) for name, d in zip(names, defaults, strict=True)]
+    )
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return as_result(_run(script.forward.graph, bound.args, ""))
+
+    forward.__signature__ = signature  # type: ignore[attr-defined]
+    model: nn.Module = type("Script", (_Mirror,), {"forward": forward})(script, {})
+    return model
+
+
+def class_name(script: Any) -> str:
+    """The qualified name of the class that a script module was made from."""
+    return re.sub(r"^__torch__\.|___torch_mangle_\d+\.", "", script._c._type().qualified_name())
+
+
+def restore_source_lines(graph: torch.fx.Graph) -> None:
+    """Export saw this interpreter's lines; put the script's in their place."""
+    for node in graph.nodes:
+        custom = dict(node.meta.get("custom", {}))
+        node.meta["stack_trace"] = custom.pop("script_frames", "")
+        node.meta["custom"] = custom
+
+
+def _run(graph: Any, args: Sequence[Any], frames: str) -> Any:
+    results = _run_block(graph, args, {}, frames)
+    return results[0] if results else None
+
+
+def _run_block(block: Any, args: Sequence[Any], values: dict[int, Any], outer: str) -> list[Any]:
+    values.update((name.unique(), arg) for name, arg in zip(block.inputs(), args, strict=True))
+    for node in block.nodes():
+        inputs = [values[name.unique()] for name in node.inputs()]
+        results = _run_node(node, inputs, values, outer)
+        values.update(zip((name.unique() for name in node.outputs()), results, strict=True))
+    return [values[name.unique()] for name in block.outputs()]
+
+
+def _run_node(node: Any, inputs: list[Any], values: dict[int, Any], outer: str) -> Sequence[Any]:
+    match node.kind():
+        case "prim::Constant":
+            return [_constant(node.output())]
+        case "prim::GetAttr":
+            return [inputs[0].attribute(node.s("name"))]
+        case "prim::SetAttr":
+            return _set_attribute(inputs[0], node.s("name"), inputs[1])
+        case "prim::If":
+            return _run_block(list(node.blocks())[not inputs[0]], (), values, outer)
+        case "prim::Loop":
+            trips, going, *carried = inputs
+            (body,), trip = node.blocks(), 0
+            while going and trip < trips:
+                going, *carried = _run_block(body, (trip, *carried), values, outer)
+                trip += 1
+            return carried
+    frames = outer + _frames(node.sourceRange())
+    if node.kind() == "prim::CallFunction":
+        return [_run(_inlined(node), inputs[1:], frames)]
+    if node.kind() == "prim::CallMethod":
+        # Calling the module itself is what makes export note its path.
+        owner, is_own = inputs[0], node.inputsAt(0).node().kind() == "prim::Param"
+        arguments = node.s("name"), frames, *inputs[1:]
+        return [_Mirror.forward(owner, *arguments) if is_own else owner(*arguments)]
+    with fx_traceback.annotate({"script_frames": frames}):
+        return call_operator(node, inputs)
+
+
+def _constant(value: Any) -> Any:
+    constant = None if value.type().kind() == "FunctionType" else value.toIValue()
+    is_scalar = isinstance(constant, Tensor) and constant.dim() == 0
+    if is_scalar and constant.dtype in (torch.int64, torch.float64):
+        # Reading it must not be traced.
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            return Number(constant.item())
+    return constant
+
+
+def _set_attribute(owner: _Mirror, name: str, value: Any) -> list[Any]:
+    if isinstance(value, Tensor) and value is not owner.attribute(name):
+        raise NotImplementedError(f"it assigns to {name}, and Stagewise keeps no state")
+    return []
+
+
+def _inlined(call: Any) -> Any:
+    """The called function's graph, which Python can reach only by inlining a call of it."""
+    graph: Any = torch._C.Graph()
+    function, *arguments = call.inputs()
+    constant = graph.appendNode(graph.createClone(function.node(), None))
+    clone = graph.create("prim::CallFunction", [constant.output()], 1)
+    for argument in arguments:
+        clone.addInput(graph.addInput().setType(argument.type()))
+    graph.registerOutput(graph.appendNode(clone).output().setType(call.output().type()))
+    torch._C._jit_pass_inline(graph)
+    return graph
+
+
+def _frames(source_range: str) -> str:
+    """A node's source position as Python's traceback lines, outermost first."""
+    traced = reversed(_TRACED_FRAME.findall(source_range))
+    lines = [f'File "{file}", line {line}' for file, line in traced if "torch/jit/" not in file]
+    lines = lines or re.findall(r'File "[^"]+", line \d+', source_range)[:1]
+    return "".join(f"{line}\n" for line in lines)

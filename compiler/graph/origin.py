@@ -1,5 +1,6 @@
 """Where each value came from in the user's model."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from stagewise.backends.arithmetic import Affine
 from stagewise.backends.report import describe_place
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_TORCH = str(Path(torch.__file__).parent)
+TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def set_origin(node: Node, origin: Origin) -> None:
 def _source_line(stack_trace: str) -> str:
     """The innermost frame of the user's; torch's own, for a model of stock modules alone."""
     frames = [frame for frame in _FRAME.findall(stack_trace) if not frame[0].startswith("<")]
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    own = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)]
     for file, line in reversed(own or frames):
         return f"{Path(file).name}:{line}"
     return ""

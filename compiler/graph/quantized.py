@@ -57,4 +57,6 @@ def filter_scales(pattern: Pattern, weight: Node) -> Tensor | None:
 
 def first_of_each_filter(pattern: Pattern, like_weight: Tensor) -> Tensor:
     filters = pattern.op.weights.filters(pattern.call, like_weight)
-    return filters[(slice(None), *[0] * (filters.dim() - 1))].clone()
+    while filters.dim() > 1:
+        filters = filters[:, 0]
+    return filters.clone()

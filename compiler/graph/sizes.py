@@ -34,7 +34,7 @@ class UnknownSizeError(Exception):
     """The size depends on a tensor's values, or on arithmetic that the runtime lacks."""
 
 
-def linear_form(size: torch.SymInt) -> tuple[sympy.Symbol, int, int]:
+def linear_form(size: Any) -> tuple[sympy.Symbol, int, int]:
     """An input's dynamic size as `factor * symbol + offset`."""
     (symbol,) = size.node.expr.free_symbols
     factor, offset = sympy.Poly(size.node.expr, symbol).all_coeffs()

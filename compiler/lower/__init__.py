@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from stagewise.backends.errors import CompileError, CompileWarning
-from stagewise.backends.quiet import quiet_libraries
 from stagewise.backends.report import FloatOp, Report
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler.decompose import Decomposed
@@ -14,7 +13,8 @@ from stagewise.compiler.fuse import Fused
 from stagewise.compiler.graph.constants import finish_folding, fold_constants
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
-from stagewise.compiler.lower import boundary, layout
+from stagewise.compiler.graph.symbolic import tracing_settings
+from stagewise.compiler.lower import boundary, float_forms, layout
 from stagewise.compiler.lower.costs import count_macs
 from stagewise.compiler.lower.emit import Emitted, emit, to_edge_program
 from stagewise.compiler.stage import Stage, expect
@@ -25,6 +25,7 @@ REWRITES = (
     layout.cancel_permutes,
     layout.fold_permute_into_linear,
     layout.permutes_to_reshapes,
+    float_forms.transpose_float_weights,
 )
 
 
@@ -42,6 +43,7 @@ class Lowered(Stage):
         return [*super()._rows(), ("target", self.target), *self.report.rows()]
 
 
+@tracing_settings()
 def lower(
     fused: Fused | Decomposed,
     *,
@@ -73,9 +75,9 @@ def lower(
     fired += run_rewrites("lower", module, REWRITES, skip, machine)
     module = clone(module, own_tensors=False)
 
-    with quiet_libraries():
-        edge = to_edge_program(module)
-        emitted = emit(edge)
+    edge = to_edge_program(module)
+    emitted = emit(edge)
+    boundary.check_still_dynamic(module, signature)
     if ram_budget is not None and emitted.arena_bytes > ram_budget:
         raise CompileError(
             "lower",
@@ -100,4 +102,4 @@ def _report_float_ops(float_ops: list[FloatOp], strict: bool) -> None:
     advice = "Replace them, or give their modules the scheme 'float' in the quantizer's overrides."
     if strict:
         raise CompileError("lower", f"strict=True, but {listing}\n{advice}")
-    warnings.warn(f"{listing}\nreport.float_ops lists them. {advice}", CompileWarning, stacklevel=3)
+    warnings.warn(f"{listing}\nreport.float_ops lists them. {advice}", CompileWarning, stacklevel=4)

@@ -7,12 +7,14 @@ from torch.fx import GraphModule
 
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops import OPS
+from stagewise.backends.ops._match import upper_bound
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.interface import UNBOUNDED
 from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import calls, is_tensor, readers, value_of
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor
+from stagewise.compiler.graph.sizes import is_dynamic
 from stagewise.compiler.lower.layout import PERMUTE, PINNED, permute
 
 _QUANTIZE, _DEQUANTIZE = OPS["quantize"].logical.overload, OPS["dequantize"].logical.overload
@@ -26,6 +28,20 @@ def check_bounded(signature: Signature) -> None:
                     "lower",
                     f"dimension {each.axis} of input {info.name} has no upper bound, and memory "
                     "is planned ahead. Give it one: torch.export.Dim(name, max=...).",
+                )
+
+
+def check_still_dynamic(module: GraphModule, signature: Signature) -> None:
+    """A shape rule that compares a size can narrow its range, and the plan with it."""
+    for info, node in zip(signature.inputs, inputs_of(module.graph), strict=True):
+        for each in info.dynamic:
+            size = value_of(node).shape[each.axis]
+            if (each.low < each.high and not is_dynamic(size)) or upper_bound(size) < each.high:
+                raise CompileError(
+                    "lower",
+                    f"dimension {each.axis} of input {info.name} cannot stay dynamic up to "
+                    f"{each.high}: a float op's lowering holds it to {upper_bound(size)}. "
+                    "Make it static, or replace the ops in float_ops.",
                 )
 
 

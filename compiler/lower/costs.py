@@ -25,9 +25,9 @@ def _macs(node: Node) -> float:
     weight = call.shape("weight")
     # Each input of a transposed convolution meets every weight of its channel once.
     if calls(node, *TRANSPOSED):
-        return upper_bound(call.shape("input").numel() * weight[1:].numel())
+        return upper_bound(math.prod(call.shape("input")) * weight[1:].numel())
     if calls(node, _CONV) and set(call["spread"]) != {1}:
         per_input = weight[0] // call["groups"] * weight[2:].numel()
-        return upper_bound(call.shape("x").numel() * per_input)
+        return upper_bound(math.prod(call.shape("x")) * per_input)
     per_output = weight[1:].numel() if len(weight) > 1 else weight[0]
     return upper_bound(value_of(node).numel() * per_output)

@@ -18,6 +18,7 @@ from stagewise.compiler.graph.modules import as_exported_program
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
 from stagewise.compiler.lower import memory
+from stagewise.compiler.lower.float_forms import DECOMPOSITIONS
 
 _ARENA = 1
 
@@ -47,6 +48,8 @@ def to_edge_program(module: GraphModule) -> Any:
                     aten.view.default if node.target is aten.reshape.default else node.target
                 )
             program.graph_module.recompile()
+        if any(node.target in DECOMPOSITIONS for node in calls):
+            program = program.run_decompositions(DECOMPOSITIONS)
         edge = private_api.to_edge(program, is_core=is_core)
     except Exception as error:
         raise CompileError(

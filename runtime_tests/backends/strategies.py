@@ -175,11 +175,11 @@ def avg_pool(draw):
 
 @sweeps("reduce")
 def reduce(draw):
-    sizes, mean = shape(draw), draw(st.booleans())
+    sizes, kind = shape(draw), draw(st.integers(0, 3))
     dims = sorted(draw(st.sets(st.integers(0, len(sizes) - 1), min_size=1)))
     return {
-        **{"x": tensor(draw, sizes), "dims": dims, "keepdim": draw(st.booleans()), "mean": mean},
-        **{"x_zero_point": draw(int8s), **scaling(draw, 0.7 if mean else 0.05)},
+        **{"x": tensor(draw, sizes), "dims": dims, "keepdim": draw(st.booleans()), "kind": kind},
+        **{"x_zero_point": draw(int8s), **scaling(draw, 0.7 if kind else 0.05)},
     }
 
 

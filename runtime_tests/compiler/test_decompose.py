@@ -46,6 +46,7 @@ CASES = {
         plain(lambda x: aten.add.Scalar(F.relu6(x).clamp_max(2).clip(1), 2, 3)),
         "add clamp hardtanh",
     ),
+    "split_glu": (nn.GLU(1), "mul sigmoid slice"),
     "drop_unused_indices": (
         plain(lambda x: F.max_pool2d(x, 2, return_indices=True)[0]),
         "max_pool2d",
@@ -56,6 +57,10 @@ CASES = {
             (4, 3, 2, 2),
         ),
         "conv_transpose2d",
+    ),
+    "name_resize": (
+        plain(lambda x: aten.upsample_bilinear2d(x, [11, 9], False, 2.3, 1.5)),
+        "upsample_bilinear2d",
     ),
     "spell_out_padding": (nn.Conv2d(4, 2, (2, 4), padding="same", dilation=(2, 1)), "conv2d pad"),
     "matmul_to_linear": (

@@ -16,6 +16,7 @@ from runtime_tests.support import (
     compile_and_check,
     normal,
     ops,
+    plain,
     run_stages,
     trained,
 )
@@ -99,7 +100,9 @@ def test_permutes_cancel(name):
     assert ops(stages.lowered)["permute"] == permutes
 
 
-@pytest.mark.parametrize("name", [each.name for each in REWRITES if each.optional])
+@pytest.mark.parametrize(
+    "name", [each.name for each in REWRITES if each.optional and "float" not in each.name]
+)
 def test_an_optional_rewrite_changes_no_bit(name):
     cases = {"permutes_to_reshapes": "global pool", "cancel_permutes": "residual"}
     model = LAYOUTS[cases.get(name, "flatten")][0]()
@@ -157,6 +160,45 @@ def test_a_decomposed_model_gives_a_float_program():
         sw.lower(decomposed, quantized_io=True)
 
 
+def test_a_float_layers_weight_stays_out_of_the_arena():
+    model, x = nn.Linear(64, 32).eval(), torch.randn(2, 3, 64)
+    decomposed = sw.decompose(model, (x,))
+    programs = [
+        sw.serialize(sw.lower(decomposed, skip=skip)) for skip in ((), {"transpose_float_weights"})
+    ]
+    assert programs[0].report.arena_bytes < model.weight.nbytes < programs[1].report.arena_bytes
+    for program in programs:
+        torch.testing.assert_close(program(x), model(x))
+
+
+def with_nan(x):
+    return x.where(x < 2, torch.nan)
+
+
+WITHOUT_KERNELS = {
+    "conv3d": lambda: nn.Conv3d(4, 6, (2, 3, 1), (2, 1, 2), (1, 0, 1), (2, 1, 1), 2),
+    "transposed": lambda: nn.ConvTranspose3d(
+        4, 6, (3, 2, 1), (3, 1, 2), (1, 0, 0), (2, 0, 1), 2, dilation=2
+    ),
+    "max_pool3d": lambda: nn.MaxPool3d((2, 3, 2), 2, 1, (2, 1, 1), ceil_mode=True),
+    "avg_pool3d": lambda: nn.Sequential(
+        nn.AvgPool3d(3, 2, 1, True, False), nn.AvgPool3d(2, divisor_override=3)
+    ),
+    "adaptive_avg_pool3d": lambda: nn.AdaptiveAvgPool3d((2, 4, 3)),
+    "adaptive_max_pool3d": lambda: nn.AdaptiveMaxPool3d((2, 4, 9), return_indices=True),
+    "sort": lambda: plain(lambda x: tuple(x.sort(2, descending=True))),
+    "median": lambda: plain(lambda x: (x.median(), *x.median(-2), with_nan(x).median(2, True)[0])),
+    "round": lambda: plain(lambda x: (x.round(decimals=1), (x * 100).round(decimals=-1))),
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_KERNELS)
+def test_float_ops_that_the_runtime_lacks_are_rewritten(name):
+    model, x = WITHOUT_KERNELS[name]().eval(), torch.randn(2, 4, 5, 6, 7)
+    program = sw.serialize(sw.lower(sw.decompose(model, (x,))))
+    torch.testing.assert_close(program(x), model(x), equal_nan=True)
+
+
 def test_ram_budget():
     model = trained(nn.Conv1d(1, 4, 1), nn.Conv1d(4, 64, 1), nn.Conv1d(64, 1, 1))
     stages = run_stages(model, normal((1, 1, 64)), count=1, ram_budget=(4 + 64) * 64)
@@ -168,8 +210,8 @@ def test_ram_budget():
 
 
 def test_an_op_that_the_runtime_lacks_is_refused():
-    model, x = Apply(lambda m, x: m.sort(x), sort=Apply(lambda m, x: x.sort()[0])), torch.randn(5)
-    with pytest.raises(sw.CompileError, match=r"sort at sort \(support.py:\d+\).*no float kernel"):
+    model, x = Apply(lambda m, x: m.pick(x), pick=Apply(lambda m, x: x.mode()[0])), torch.randn(5)
+    with pytest.raises(sw.CompileError, match=r"mode at pick \(support.py:\d+\).*no float kernel"):
         sw.lower(sw.decompose(model, (x,)))
 
 

@@ -65,14 +65,14 @@ def show(workload: Workload, results: Sequence[Result]) -> None:
         print(_row(name, flow, *figures, f"{r.compile_seconds:.1f}", top1))
     ours, peer = results
     with torch.no_grad():
-        top1 = _top1(workload, workload.model(workload.inputs))
+        in_float = _top1(workload, workload.model(workload.inputs))
     ratios = (
         f"{peer.seconds / ours.seconds:.2f}x",
         f"{ours.sqnr - peer.sqnr:+.2f}",
         f"{peer.file_bytes / ours.file_bytes:.2f}x",
         f"{peer.compile_seconds / ours.compile_seconds:.2f}x",
     )
-    print(_row(name, "our lead", *ratios, f"float {top1:.2f}" if top1 else ""), flush=True)
+    print(_row(name, "our lead", *ratios, f"float {in_float:.2f}" if in_float else ""), flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -90,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     set_threads(options.threads)
     # A process's first export pays for imports, which belong to neither flow.
     for flow in FLOWS.values():
-        flow(Workload("warm-up", nn.Linear(4, 4).eval(), *torch.randn(2, 2, 4), None, False))
+        flow(Workload("warm-up", nn.Linear(4, 4).eval(), torch.randn(2, 4), torch.randn(2, 4)))
     print(f"Threads: {options.threads}. A ratio above 1, or a gain in dB, favours Stagewise.")
     if options.folder is None:
         print("* Random weights and inputs: their SQNR says little.")

@@ -46,7 +46,8 @@ def load(name: str, folder: Path | None) -> Workload:
         for layer in model.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
-        return Workload(name, model, *torch.randn(2, 64, *shape), None, False)
+        calibration, inputs = torch.randn(2, 64, *shape)
+        return Workload(name, model, calibration, inputs, trained=False)
     model.load_state_dict(load_file(folder / f"{name}.safetensors"))
     with np.load(folder / f"{name}_data.npz") as data:
         calibration, inputs = (

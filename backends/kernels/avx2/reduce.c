@@ -4,7 +4,7 @@
 #include "vectors.h"
 
 sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) {
-  return sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8);
+  return p->kind > SW_MEAN ? sw_decline() : sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8);
 }
 
 static __m256i sum_columns(sw_reduction *r, const int8_t *x) {
@@ -41,7 +41,7 @@ void sw_reduce_avx2(const sw_reduce_params *p, int32_t begin, int32_t end, void 
   sw_reduction_init(&r, p);
   const sw_factors factors = sw_same_factors(r.factor);
   const sw_bounds bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
-  const __m256i offset = _mm256_set1_epi32(r.count * p->x_zero_point);
+  const __m256i offset = _mm256_set1_epi32(r.offset);
   int8_t *out = p->out.data;
   (void)scratch;
   while (begin < end) {

@@ -3,6 +3,7 @@
 const char *sw_reduce_check(const sw_reduce_params *p, sw_ints *shape) {
   SW_PASS_ON(sw_check_scaling(p->x_zero_point, p->multiplier, p->shift));
   SW_PASS_ON(sw_check_output(p->out_zero_point, p->low, p->high));
+  SW_REQUIRE(p->kind >= SW_SUM && p->kind <= SW_MINIMUM, "the kind is unknown");
   shape->count = 0;
   for (int32_t axis = 0; axis < p->x.shape.count; ++axis) {
     if (!sw_is_summed(p, axis))
@@ -17,17 +18,21 @@ sw_plan sw_reduce_portable_plan(const sw_reduce_params *p) {
   return sw_work(sw_elements(&p->out), sw_elements(&p->x));
 }
 
+static inline int32_t combine(int32_t kind, int32_t a, int32_t b) {
+  return kind == SW_MAXIMUM ? sw_max(a, b) : kind == SW_MINIMUM ? sw_min(a, b) : a + b;
+}
+
 void sw_reduce_portable(const sw_reduce_params *p, int32_t begin, int32_t end, void *scratch) {
   sw_reduction r;
   (void)scratch;
   sw_reduction_init(&r, p);
   for (int32_t item = begin; item < end; ++item) {
-    int32_t sum = 0;
+    int32_t sum = p->kind == SW_MAXIMUM ? INT8_MIN : p->kind == SW_MINIMUM ? INT8_MAX : 0;
     sw_walk_seek(&r.kept, item);
     for (int32_t left = r.count; left > 0; left -= r.summed.size[0], sw_walk_next_row(&r.summed)) {
       const int8_t *row = (const int8_t *)p->x.data + r.kept.offset[0] + r.summed.offset[0];
       for (int32_t i = 0; i < r.summed.size[0]; ++i)
-        sum += row[i * r.summed.stride[0][0]];
+        sum = combine(p->kind, sum, row[i * r.summed.stride[0][0]]);
     }
     ((int8_t *)p->out.data)[item] = sw_reduction_finish(&r, p, sum);
   }

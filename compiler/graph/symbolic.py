@@ -1,0 +1,47 @@
+"""Keeps dynamic sizes dynamic while torch computes shapes.
+
+By default torch assumes that no dynamic size is 1, and refuses ranges in which one could be. Two
+of its shape rules also branch on a size, or fix it, where one formula serves every size.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.fx.experimental import _config
+
+from stagewise.backends.ops._windows import pooled_sizes
+from stagewise.backends.quiet import quiet_libraries
+
+_MAX_POOL_1D = torch.ops.aten.max_pool1d.default
+
+
+def _pooled_size(size: Any, taps: int, pad: int, _: int, step: int, gap: int, ceil: bool) -> Any:
+    return pooled_sizes([size], [taps], [step], [pad], [gap], ceil, ())[0]
+
+
+def _max_pool_1d(
+    x: Tensor, taps: Any, step: Any = (), pad: Any = (0,), gap: Any = (1,), ceil: bool = False
+) -> Tensor:
+    window = [1, *taps], [1, *(step or taps)], [0, *pad], [1, *gap]
+    return torch.max_pool2d(x.unsqueeze(-2), *window, ceil).squeeze(-2)
+
+
+@contextmanager
+def tracing_settings() -> Iterator[None]:
+    """For the length of a stage. Like `torch.export`, it changes the whole process."""
+    composite = {torch._C.DispatchKey.CompositeImplicitAutograd: _max_pool_1d}
+    with (
+        quiet_libraries(),
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
+        patch.dict(_MAX_POOL_1D.py_kernels, composite),
+    ):
+        _MAX_POOL_1D._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            _MAX_POOL_1D._dispatch_cache.clear()

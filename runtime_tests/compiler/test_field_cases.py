@@ -1,0 +1,16 @@
+"""Models shaped like public bug reports against other compilers."""
+
+import pytest
+
+from runtime_tests.compiler.field_cases import CASES
+from runtime_tests.support import compile_and_check
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_field_case(name):
+    case = CASES[name]()
+    stages = compile_and_check(case.model, case.sample, floor=20)
+    in_float = {op.op for op in stages.program.report.float_ops}
+    attention = {"matmul", "softmax", "mul", "add", "rsub"}
+    assert in_float == (attention if name == "lowest_float_padding_mask" else set())

@@ -1,0 +1,1 @@
+"""ExecuTorch's operator suite through Stagewise: `python -m stagewise.tools.conformance`."""

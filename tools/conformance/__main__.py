@@ -1,0 +1,5 @@
+import sys
+
+from stagewise.tools.conformance.runner import main
+
+sys.exit(main())

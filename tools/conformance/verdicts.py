@@ -1,0 +1,66 @@
+"""Compiles one case, calibrating on its inputs, and judges the program against eager mode."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+import stagewise.compiler as sw
+from stagewise.backends.errors import first_line
+from stagewise.tools.measure import sqnr
+
+LEAST_SQNR = 20.0
+
+#: It matches eager mode, with no op in float or with some.
+INTEGER, FLOAT = "integer", "float"
+#: A `CompileError` says why it cannot be compiled.
+REFUSED = "refused"
+#: Faults: it gives other numbers than eager mode, raises anything else, or kills the process.
+WRONG, FAILED, CRASHED = "wrong", "failed", "crashed"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    detail: str = ""
+
+
+@torch.no_grad()
+def judge(module: nn.Module, inputs: tuple[Any, ...]) -> Verdict:
+    expected = copy.deepcopy(module)(*copy.deepcopy(inputs))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            fused = sw.quantize_pt2(module, inputs, calibration=[inputs])
+            program = sw.Program(sw.serialize(sw.lower(fused)).buffer)
+        actual = pytree.tree_leaves(program(*inputs))
+        if not fused.float_ops and not all(map(_same, actual, pytree.tree_leaves(fused(*inputs)))):
+            return Verdict(WRONG, "the program differs from Fused")
+    except sw.CompileError as error:
+        return Verdict(REFUSED, first_line(error))
+    except Exception as error:
+        return Verdict(FAILED, first_line(error))
+    for ours, theirs in zip(actual, pytree.tree_leaves(expected), strict=True):
+        if difference := _difference(theirs, ours):
+            return Verdict(WRONG, difference)
+    reasons = dict.fromkeys(f"{op.op}: {op.reason}" for op in fused.float_ops)
+    return Verdict(FLOAT if reasons else INTEGER, "; ".join(reasons))
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def _difference(expected: Tensor, actual: Tensor) -> str | None:
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        return f"{actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    if not expected.is_floating_point():
+        return None if _same(expected, actual) else "its integers differ"
+    finite = expected.isfinite()
+    if not _same(expected[~finite], actual[~finite]):
+        return "it differs where eager mode is not finite"
+    quality = sqnr(expected[finite], actual[finite])
+    return None if quality >= LEAST_SQNR else f"{quality:.1f} dB"
