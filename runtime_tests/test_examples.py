@@ -24,3 +24,9 @@ def test_digits(tmp_path):
     assert len(scores) == 7
     assert min(scores) > max(scores[0] - 1, 95)
     assert re.search(r"(?s)file +[\d,]+ bytes.*arena +[\d,]+ bytes.*Latency: \d+", output)
+
+
+def test_qat(tmp_path):
+    in_float, calibrated, trained = percentages(run(ROOT / "examples" / "qat.py", tmp_path))
+    assert in_float - calibrated > 10
+    assert trained - calibrated > 0.7 * (in_float - calibrated)

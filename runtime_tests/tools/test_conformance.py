@@ -18,7 +18,9 @@ def test_a_sample_of_the_suite(sample, part):
     assert len(sample) > 40
     for name, module, inputs in sample[part::4]:
         verdict = verdicts.judge(module, inputs)
-        allowed = [verdicts.REFUSED] if "embedding_bag" in name else [verdicts.INTEGER, verdicts.FLOAT]
+        allowed = (
+            [verdicts.REFUSED] if "embedding_bag" in name else [verdicts.INTEGER, verdicts.FLOAT]
+        )
         assert verdict.kind in allowed, (name, verdict)
         if name.startswith(("test_conv", "test_linear", "test_avgpool", "test_upsample")):
             assert verdict.kind == verdicts.INTEGER, (name, verdict)
