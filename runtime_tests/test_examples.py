@@ -1,9 +1,13 @@
-"""The scripts that users copy, and the README's."""
+"""The scripts that users copy, and the code in the manual."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+
+from stagewise.tools.op_table import op_table
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -30,3 +34,20 @@ def test_qat(tmp_path):
     in_float, calibrated, trained = percentages(run(ROOT / "examples" / "qat.py", tmp_path))
     assert in_float - calibrated > 10
     assert trained - calibrated > 0.7 * (in_float - calibrated)
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), names)
+    assert names["program"].report.float_ops == []
+
+
+def test_the_table_of_ops_is_current():
+    assert op_table() in (ROOT / "docs" / "ops.md").read_text()

@@ -124,7 +124,7 @@ def _run_node(node: Any, inputs: list[Any], values: dict[int, Any], outer: str) 
 
 
 def _constant(value: Any) -> Any:
-    constant = None if value.type().kind() == "FunctionType" else value.toIValue()
+    constant: Any = None if value.type().kind() == "FunctionType" else value.toIValue()
     is_scalar = isinstance(constant, Tensor) and constant.dim() == 0
     if is_scalar and constant.dtype in (torch.int64, torch.float64):
         # Reading it must not be traced.

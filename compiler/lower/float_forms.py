@@ -122,7 +122,7 @@ def _conv_transpose3d(
         for_each_axis(e, 3) for e in (stride, padding, extra, dilation)
     )
     options = {"stride": stride[1:], "padding": padding[1:], "output_padding": extra[1:]}
-    options |= {"dilation": dilation[1:], "groups": groups}  # type: ignore[dict-item]
+    options |= {"dilation": dilation[1:], "groups": groups}
     taps = [functools.partial(F.conv_transpose2d, weight=w, **options) for w in weight.unbind(2)]
     spread = F.pad(x.unsqueeze(-3), (0, 0, 0, 0, 0, stride[0] - 1)).flatten(-4, -3)
     edge = dilation[0] * (len(taps) - 1) - padding[0]

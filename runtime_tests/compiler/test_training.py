@@ -197,7 +197,7 @@ def test_shared_and_derived_specs_survive_the_fold(follower, quantizer):
 def test_calibration_can_start_the_training():
     model, data = trained(Net()), torch.randn(64, *NET_INPUT[1:])
     annotated = prepared(model)
-    with pytest.raises(sw.CompileError, match="train annotated.module"):
+    with pytest.raises(sw.CompileError, match=r"train annotated\.module"):
         sw.convert(annotated)
     annotated.calibrate(data)
     assert annotated.module.training
