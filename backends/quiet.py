@@ -15,6 +15,8 @@ _LOG_LINES = {
 _WARNINGS = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"This API is experimental",
+    # Recurrent layers and weight_norm refresh a cache of their weights on each call.
+    r"The tensor attributes? .*(_flat_weights|\.weight).* assigned during export",
 )
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from stagewise.backends.errors import CompileError
 from stagewise.backends.program import Program
 from stagewise.backends.report import table
 from stagewise.backends.signature import Signature
+from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import is_tensor, op_name, value_of
 
 #: Each stage and its result, in order.
@@ -72,6 +73,15 @@ class Stage:
             *((info.name, str(info)) for info in self.signature.outputs),
             ("ops", ", ".join(ops) or "none"),
         ]
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return replace(self, module=clone(self.module))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise TypeError(
+            f"{type(self).__name__} cannot be pickled. Save the Program, or in training the "
+            "module's state_dict."
+        )
 
     def __repr__(self) -> str:
         return table(type(self).__name__, self._rows())

@@ -108,7 +108,7 @@ def run_stages(model, sample, quantizer=None, *, count=32, dynamic_shapes=None, 
 
 
 @torch.no_grad()
-def check_contracts(model, stages, sample, floor=25, count=4):
+def check_contracts(model, stages, sample, floor=25, count=4, exact=True):
     """Each stage against the one before, and the program against the model."""
     expected, actual = [], []
     for _ in range(count):
@@ -116,7 +116,7 @@ def check_contracts(model, stages, sample, floor=25, count=4):
         reference = model(*(x.clone() for x in inputs))
         torch.testing.assert_close(stages.decomposed(*inputs), reference, rtol=1e-4, atol=1e-4)
         fused, result = stages.fused(*inputs), stages.program(*inputs)
-        if not stages.program.report.float_ops:
+        if exact and not stages.program.report.float_ops:
             assert_identical(stages.lowered(*inputs), fused)
             assert_identical(result, fused)
         assert sqnr(flat(fused), flat(result)) > floor + 10
@@ -125,7 +125,7 @@ def check_contracts(model, stages, sample, floor=25, count=4):
     assert sqnr(torch.cat(expected), torch.cat(actual)) >= floor
 
 
-def compile_and_check(model, sample, quantizer=None, *, floor=25, **options):
+def compile_and_check(model, sample, quantizer=None, *, floor=25, exact=True, **options):
     stages = run_stages(model, sample, quantizer, **options)
-    check_contracts(model, stages, sample, floor)
+    check_contracts(model, stages, sample, floor, exact=exact)
     return stages

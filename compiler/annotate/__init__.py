@@ -24,7 +24,15 @@ from stagewise.compiler.annotate.samples import as_samples, calls_for
 from stagewise.compiler.annotate.simulators import RangeSimulator
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.graph.modules import clone
-from stagewise.compiler.graph.nodes import attribute, is_static, op_name
+from stagewise.compiler.graph.nodes import (
+    aten,
+    attribute,
+    calls,
+    is_constant,
+    is_float,
+    is_static,
+    op_name,
+)
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
@@ -192,12 +200,23 @@ def annotate(
         name = type(quantizer).__name__
         raise CompileError("annotate", f"{name} failed ({first_line(error)}).") from error
     hidden.restore(module)
+    _restore_integer_scalars(module)
     fired = run_rewrites("annotate", module, ())
     # torchao forbids changing the mode, since its graphs bake it in. Ours do not.
     del module.train, module.eval
     module.train(decomposed.training)
     _brief_observers(module)
     return Annotated(module, decomposed.signature, fired, quantizer)
+
+
+def _restore_integer_scalars(module: GraphModule) -> None:
+    """XNNPACK's quantizer makes each number a float tensor, even in arithmetic on indices."""
+    for node in module.graph.nodes:
+        if calls(node, aten.add.Tensor, aten.mul.Tensor) and not is_float(node):
+            node.args = tuple(
+                int(attribute(x)) if is_constant(x) and attribute(x).is_floating_point() else x  # type: ignore[arg-type]
+                for x in node.args
+            )
 
 
 def _brief_observers(module: GraphModule) -> None:

@@ -1,6 +1,7 @@
 """The observers that choose each scale and zero point. docs/quantization.md has the method."""
 
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ _STEPS = INT8_MAX - INT8_MIN
 _BINS = 4096
 #: Samples are outliers when their peak is this many times that of all the others...
 _OUTLIER_RATIO = 3.0
-#: ...and they are at most this share of the samples.
-_OUTLIER_SHARE = 0.1
+#: ...and they are at most this share of the samples, or just one of at least so many.
+_OUTLIER_SHARE, _OUTLIER_AMONG = 0.05, 8
 #: Unseen data reaches further than the samples did, so their clipping error counts extra.
 _CLIP_WEIGHT = 8.0
 
@@ -92,9 +93,12 @@ class RangeObserver(ObserverBase):
         self.described: set[tuple[int, int]] = set()
         self.samples = 0
         self.is_finite = True
+        self.drops_outliers = False
+        #: The widest range that each call within a sample has seen.
+        self.spans: dict[int, float] = {}
         self._pending: list[Tensor] = []
         self._octaves: dict[int, _Octave] = {}
-        self._chosen: tuple[float, float] | None = None
+        self._chosen: dict[bool, tuple[float, float]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
         self._pending.append(x.detach())
@@ -104,8 +108,11 @@ class RangeObserver(ObserverBase):
         return x
 
     def _record(self, tensors: list[Tensor]) -> None:
-        self.samples, self._chosen = self.samples + 1, None
-        ends = [0.0, *(float(end) for x in tensors if x.numel() for end in torch.aminmax(x))]
+        self.samples, self._chosen = self.samples + 1, {}
+        ranges = [[float(end) for end in torch.aminmax(x)] if x.numel() else [0.0] for x in tensors]
+        ends = [0.0, *itertools.chain(*ranges)]
+        for call, own in enumerate(ranges):
+            self.spans[call] = max(self.spans.get(call, 0), max(*own, 0) - min(*own, 0))
         if not all(map(math.isfinite, ends)):
             self.is_finite = False
             return
@@ -133,10 +140,17 @@ class RangeObserver(ObserverBase):
         ]
         return functools.reduce(operator.add, found) if found else None
 
+    @property
+    def outliers(self) -> int:
+        """How many samples are set aside."""
+        typical = self._typical_octaves()
+        return sum(each.samples for key, each in self._octaves.items() if key not in typical)
+
     def _typical_octaves(self) -> dict[int, _Octave]:
         exponents = sorted(self._octaves)
         octaves = [self._octaves[exponent] for exponent in exponents]
-        allowed = _OUTLIER_SHARE * sum(octave.samples for octave in octaves)
+        count = sum(octave.samples for octave in octaves) * self.drops_outliers
+        allowed = max(_OUTLIER_SHARE * count, count >= _OUTLIER_AMONG)
         for kept in range(1, len(octaves)):
             is_few = sum(octave.samples for octave in octaves[kept:]) <= allowed
             if is_few and octaves[kept].peak > _OUTLIER_RATIO * octaves[kept - 1].peak:
@@ -162,8 +176,9 @@ class RangeObserver(ObserverBase):
         return float(lows[best // len(shares)]), float(highs[best % len(shares)])
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
-        self._chosen = self._chosen or self._choose_range()
-        return affine_parameters(*self._chosen)
+        if self.drops_outliers not in self._chosen:
+            self._chosen[self.drops_outliers] = self._choose_range()
+        return affine_parameters(*self._chosen[self.drops_outliers])
 
 
 class WeightObserver(ObserverBase):

@@ -14,7 +14,9 @@ from stagewise.backends.signature import Signature, TensorInfo
 def as_samples(data: Any) -> Iterable[Any]:
     if isinstance(data, Tensor | np.ndarray | Mapping):
         return [data]
-    if not isinstance(data, Iterable) or isinstance(data, str | bytes):
+    if not (isinstance(data, Iterable) or hasattr(data, "__getitem__")) or isinstance(
+        data, str | bytes
+    ):
         raise CompileError(
             "calibrate",
             "the calibration data must be a tensor, or an iterable of tensors, tuples or dicts, "

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from torch.fx import Graph, Node
 
 from stagewise.backends.ops._declaration import Role
-from stagewise.compiler.graph.nodes import aten, calls, is_static, readers
+from stagewise.compiler.annotate.sensitive import sensitive_values
+from stagewise.compiler.graph.nodes import is_static, readers
 from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern
-
-_SOFTMAXES = (aten.softmax.int, aten.log_softmax.int, aten._safe_softmax.default)
-_MASKING = (aten.add.Tensor, aten.sub.Tensor, aten.masked_fill.Scalar, aten.where.self)
-_ARITHMETIC = (*_MASKING, aten.mul.Tensor, aten.div.Tensor, aten.rsub.Scalar)
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Selected:
 
 
 def select(graph: Graph, schemes: Mapping[Node, str]) -> list[Selected]:
-    masked = _masked_scores(graph)
+    sensitive = sensitive_values(graph)
     chosen: dict[Node, Selected] = {}
     absorbed: set[Node] = set()
     for node, scheme in schemes.items():
@@ -31,39 +28,16 @@ def select(graph: Graph, schemes: Mapping[Node, str]) -> list[Selected]:
         pattern = find_pattern(node)
         if isinstance(pattern, str):
             continue
-        if node in masked:
-            node.meta["float_reason"] = "it may apply a mask, whose values int8 cannot hold"
+        if node in sensitive:
+            node.meta["float_reason"] = sensitive[node]
             continue
         last = pattern.result
         for follower in pattern.followers():
-            if schemes[follower] == "float" or follower in masked:
+            if schemes[follower] == "float" or follower in sensitive:
                 break
             absorbed.add(last := follower)
         chosen[node] = Selected(pattern, last)
     return _without_idle_movement(chosen)
-
-
-def _moves_data(node: Node) -> bool:
-    pattern = find_pattern(node)
-    return not isinstance(pattern, str) and pattern.op.moves_data
-
-
-def _masked_scores(graph: Graph) -> set[Node]:
-    """The arithmetic that leads to a softmax through something that could apply a mask."""
-    found: set[Node] = set()
-    stack = []
-    for node in graph.nodes:
-        if calls(node, *_SOFTMAXES):
-            scores = node.all_input_nodes[0]
-            while _moves_data(scores):
-                scores = scores.all_input_nodes[0]
-            stack += [scores] if calls(scores, *_MASKING) else []
-    while stack:
-        node = stack.pop()
-        if node not in found and (calls(node, *_ARITHMETIC) or _moves_data(node)):
-            found.add(node)
-            stack += node.all_input_nodes
-    return found
 
 
 def _without_idle_movement(chosen: dict[Node, Selected]) -> list[Selected]:

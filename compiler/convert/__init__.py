@@ -10,6 +10,7 @@ from torchao.quantization.pt2e.quantizer import Quantizer
 from stagewise.backends.errors import CompileError
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.ranges import drop_outliers, warn_of_lost_values
 from stagewise.compiler.convert.weights import fit_accumulators, store_quantized
 from stagewise.compiler.graph.constants import evaluate, finish_folding, fold_constants
 from stagewise.compiler.graph.modules import clone
@@ -47,7 +48,10 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     module = clone(annotated.module).requires_grad_(False).eval()
     module.meta["training"] = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
-    fired += run_rewrites("convert", module, (equalize_channels, correct_biases), skip)
+    fired += run_rewrites(
+        "convert", module, (drop_outliers, equalize_channels, correct_biases), skip
+    )
+    warn_of_lost_values(module)
     _observe_constants(module)
     for node in module.graph.nodes:
         # They name nodes of the graph that this one was copied from.

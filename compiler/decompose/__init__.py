@@ -32,6 +32,7 @@ REWRITES = (
     movement.pieces_to_slices,
     movement.expand_to_repeat,
     movement.name_padding,
+    movement.replicate_before_max_pool,
     movement.transposes_to_permute,
     movement.views_to_reshape,
     movement.read_sizes_from_inputs,

@@ -10,6 +10,7 @@ from stagewise.backends.ops import OPS
 from stagewise.backends.ops._windows import for_each_axis
 from stagewise.backends.ops.conv import PLAIN, TRANSPOSED
 from stagewise.compiler.decompose.functional import DROPOUT
+from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -185,7 +186,14 @@ def matmul_to_linear(node: Node, editor: Editor) -> Node | None:
     call = call_of(node)
     is_addmm = node.target is aten.addmm.default
     x, matrix = (call["mat1"], call["mat2"]) if is_addmm else (call["self"], call["other"])
-    if not is_float(x) or not is_static(matrix) or value_of(matrix).dim() != 2:
+    if not is_float(x):
+        return None
+    if not is_addmm and is_static(x) and value_of(x).dim() == 2 <= value_of(matrix).dim():
+        product = editor.call(aten.linear.default, editor.call(aten.mT.default, matrix), x)
+        return editor.call(aten.mT.default, product)
+    if _is_one_matrix(matrix) and value_of(node).shape[:-1] == value_of(x).shape[:-1]:
+        matrix = editor.constant(evaluate(matrix).flatten(0, -3)[0], "weight")
+    if not is_static(matrix) or value_of(matrix).dim() != 2:
         return None
     weight = editor.call(aten.permute.default, matrix, [1, 0])
     if not is_addmm:
@@ -196,6 +204,18 @@ def matmul_to_linear(node: Node, editor: Editor) -> Node | None:
     if call["beta"] == 0:
         return product
     return _call_in_order(editor, aten.add.Tensor, (product, call["self"], call["beta"]))
+
+
+def _is_one_matrix(batch: Node) -> bool:
+    """Core ATen copies a linear layer's weight across the batch of a `bmm`."""
+    if (
+        not is_static(batch)
+        or value_of(batch).dim() < 3
+        or batch.graph.owning_module.meta["training"]
+    ):  # type: ignore[union-attr]
+        return False
+    stored = evaluate(batch)
+    return bool((stored == stored.flatten(0, -3)[0]).all())
 
 
 @rewrite(aten.add.Tensor, optional=True)

@@ -17,9 +17,15 @@ from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.examples import is_channels_last, prepare_examples
 from stagewise.compiler.decompose.interface import signature_of
-from stagewise.compiler.decompose.torchscript import as_eager, class_name, restore_source_lines
+from stagewise.compiler.decompose.torchscript import (
+    as_eager,
+    class_name,
+    restore_source_lines,
+    scripted_children_as_eager,
+)
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
+from stagewise.compiler.graph.rewrite import Editor
 from stagewise.compiler.stage import Stage
 
 
@@ -37,10 +43,10 @@ def capture(
         )
     is_script = isinstance(model, torch.jit.ScriptModule)
     exportable = as_eager(model) if is_script else model
-    program = _export(exportable, inputs, kwargs, dynamic_shapes)
+    with scripted_children_as_eager(exportable):
+        program = _export(exportable, inputs, kwargs, dynamic_shapes)
     module = clone(program.module(check_guards=False))
-    if is_script:
-        restore_source_lines(module.graph)
+    restore_source_lines(module.graph)
     module.training = training and getattr(model, "training", True)
     module.meta = {
         "training": training,
@@ -105,7 +111,7 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
 
 
 def _failing_line(error: BaseException) -> str:
-    found, frame = "", error.__traceback__
+    found, frame = getattr(error, "script_line", ""), error.__traceback__
     while frame:
         package = frame.tb_frame.f_globals.get("__name__", "").partition(".")[0]
         file = frame.tb_frame.f_code.co_filename
@@ -142,12 +148,13 @@ def _eval_mode(model: nn.Module) -> Iterator[None]:
 
 def _own_attributes(module: GraphModule, training: bool) -> None:
     """Stored tensors become contiguous, and constants unless they are to be trained."""
+    editor = Editor(module)
     for node in module.graph.find_nodes(op="get_attr"):
         if isinstance(tensor := attribute(node), Tensor):
             tensor.data = tensor.data.contiguous()
             if tensor.requires_grad and not training:
                 tensor.requires_grad_(False)
-            node.meta.pop("val", None)
+            editor.infer(node)
 
 
 def _module_types(model: Any, module: GraphModule) -> dict[str, tuple[str, ...]]:

@@ -2,9 +2,11 @@
 
 import warnings
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import get_decompositions
 from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileError, CompileWarning, first_line
@@ -15,6 +17,12 @@ from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+#: Ops that are only data movement and matmuls, in torch's own spelling.
+_SPELLED_OUT: dict[Any, Any] = {
+    **get_decompositions([aten.pixel_shuffle.default, aten.pixel_unshuffle.default]),
+    **get_decompositions([aten.channel_shuffle.default]),
+    aten.einsum.default: aten.einsum.default.decompose,
+}
 
 
 @torch.library.custom_op("stagewise::dropout", mutates_args=())
@@ -57,10 +65,30 @@ def use_running_statistics(node: Node, editor: Editor) -> Node | None:
     return editor.call(aten.batch_norm.default, *{**call.args, "training": False}.values())
 
 
-@rewrite(aten.add_.Tensor)
+@rewrite(aten._native_batch_norm_legit_functional.default)
+def undo_statistics_updates(node: Node, editor: Editor) -> bool:
+    """The same, for a program whose updates were already made functional."""
+    call = call_of(node)
+    _warn_of_train_mode(editor)
+    stored = [call[name] for name in ("input", "weight", "bias", "running_mean", "running_var")]
+    result = editor.call(
+        aten.batch_norm.default, *stored, False, call["momentum"], call["eps"], False
+    )
+    items: dict[Any, Node] = {0: result, 3: call["running_mean"], 4: call["running_var"]}
+    for user in list(node.users):
+        editor.replace(user, items[user.args[1]])
+        editor.erase_unused(user)
+    return True
+
+
+@rewrite(aten.add_.Tensor, aten.copy_.default)
 def drop_batch_counters(node: Node, editor: Editor) -> bool:
-    counter = node.all_input_nodes[0]
-    if counter.op != "get_attr" or not str(counter.target).endswith("num_batches_tracked"):
+    """And the write of a buffer to itself that is left of a BatchNorm's update."""
+    counter, source = node.all_input_nodes[0], node.all_input_nodes[-1]
+    is_idle = node.target is aten.copy_.default and source.target == counter.target
+    if counter.op != "get_attr" or not (
+        is_idle or str(counter.target).endswith("num_batches_tracked")
+    ):
         return False
     editor.replace(node, counter)
     return True
@@ -86,11 +114,13 @@ def drop_write_backs(node: Node, editor: Editor) -> Node:
 
 def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
     """Retraces only a graph that needs it, since that is the slowest step of the stage."""
-    eval_mode = (mark_dropout, use_running_statistics, drop_batch_counters)
+    eval_mode = (mark_dropout, use_running_statistics, undo_statistics_updates, drop_batch_counters)
     fired = run_rewrites("decompose", module, eval_mode)
     if any(map(_needs_retrace, module.graph.nodes)):
         try:
-            program = as_exported_program(module, keep_fixed_inputs=True).run_decompositions({})
+            program = as_exported_program(module, keep_fixed_inputs=True).run_decompositions(
+                dict(_SPELLED_OUT)
+            )
         except Exception as error:
             raise CompileError(
                 "decompose", f"cannot remove the model's in-place ops ({first_line(error)})."
@@ -105,4 +135,8 @@ def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
 
 def _needs_retrace(node: Node) -> bool:
     schema = schema_of(node)
-    return bool(schema and schema.is_mutable) or op_name(node) in _WRAPPERS
+    return (
+        bool(schema and schema.is_mutable)
+        or op_name(node) in _WRAPPERS
+        or node.target in _SPELLED_OUT
+    )

@@ -8,6 +8,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends.ops._match import is_one, upper_bound
+from stagewise.backends.ops._windows import pool_window
 from stagewise.compiler.graph.nodes import SIZE_READS, aten, call_of, calls, op_name, value_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import (
@@ -151,6 +152,29 @@ def expand_to_repeat(node: Node, editor: Editor) -> Node | None:
 def name_padding(node: Node, editor: Editor) -> Node:
     x, amounts, *fill = call_of(node).args.values()
     return editor.call(aten.pad.default, x, amounts, _PADS[node.target], *map(float, fill))
+
+
+@rewrite(aten.max_pool1d.default, aten.max_pool2d.default, aten.max_pool3d.default)
+def replicate_before_max_pool(node: Node, editor: Editor) -> Node | None:
+    """Padding that is meant never to be the maximum would ruin the range. A window that reaches
+    into it holds the edge too, so copies of the edge serve as well."""
+    pool = call_of(node)
+    if not calls(pool["self"], aten.pad.default):
+        return None
+    pad, window = call_of(pool["self"]), pool_window(pool)
+    amounts = [*pad["pad"], *[0] * (2 * len(window["kernel"]) - len(pad["pad"]))]
+    reach = [taps for taps in reversed(window["kernel"]) for _ in range(2)]
+    is_plain = (
+        set(window["dilation"]) == {1} and not any(window["padding"]) and not window["ceil_mode"]
+    )
+    if not is_plain or (pad["value"] or 0) > -1e4 or len(amounts) != len(reach):
+        return None
+    if not all(
+        isinstance(n, int) and 0 <= n < taps for n, taps in zip(amounts, reach, strict=True)
+    ):
+        return None
+    padded = editor.call(aten.pad.default, pad["self"], amounts, "replicate")
+    return editor.call(node.target, padded, *node.args[1:], **node.kwargs)  # type: ignore[arg-type]
 
 
 @rewrite(*SIZE_READS)

@@ -101,6 +101,8 @@ _ON_LISTS: dict[str, Callable[..., Any]] = {
     "add_": operator.iadd,
     "slice": lambda items, *bounds: items[slice(*bounds)],
 }
+#: TorchScript's numbers for float32 and float64.
+_FLOAT_CODES = (6, 7)
 #: These ATen ops take a Python number in place of a second tensor.
 _TAKE_NUMBERS = ("add", "sub", "mul", "div", "rsub", "floor_divide")
 
@@ -123,6 +125,9 @@ def _call(node: Any, namespace: str, name: str, inputs: list[Any]) -> Any:
         return _STRUCTURAL[name](*inputs)
     if name in _ON_LISTS and isinstance(inputs[0], list):
         return _ON_LISTS[name](*inputs)
+    if name == "to" and isinstance(inputs[0], Number):
+        is_float = next((x for x in inputs[1:] if type(x) is int), None) in _FLOAT_CODES
+        return Number((torch.sym_float if is_float else torch.sym_int)(inputs[0].value))
     stem = name if name.endswith("__") else name.rstrip("_")
     if stem in _ON_NUMBERS and not any(isinstance(x, Tensor) for x in pytree.tree_leaves(inputs)):
         result = _ON_NUMBERS[stem](*(x.value if isinstance(x, Number) else x for x in inputs))

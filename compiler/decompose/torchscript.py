@@ -6,7 +6,8 @@ and sizes stay numbers, so they can be dynamic.
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,7 +15,9 @@ from torch import Tensor, nn
 from torch.fx import traceback as fx_traceback
 from torch.utils._python_dispatch import _disable_current_modes
 
+from stagewise.backends.errors import CompileError
 from stagewise.compiler.decompose.script_ops import Number, as_result, call_operator
+from stagewise.compiler.graph.origin import TORCH_FOLDER
 
 #: A traced graph's frames read `file(line): function`, innermost first.
 _TRACED_FRAME = re.compile(r"^(\S.*)\((\d+)\): \w+$", re.MULTILINE)
@@ -28,6 +31,7 @@ class _Mirror(nn.Module):
         self.training = False
         self.script = (script._c,)  # In a tuple, so that export does not look inside.
         self.assigned: dict[str, Any] = {"training": False}
+        self.read: set[str] = set()
         for name, child in script._modules.items():
             self.add_module(name, _Mirror(child, parameters))
         for name, tensor in script.named_parameters(recurse=False):
@@ -36,7 +40,14 @@ class _Mirror(nn.Module):
         for name, tensor in script.named_buffers(recurse=False):
             self.register_buffer(name, tensor)
 
+    def assign(self, name: str, value: Any) -> None:
+        if name in self.read and isinstance(value, Tensor | int | float):
+            raise NotImplementedError(f"it reads {name} and then assigns to it, which is state")
+        self.assigned[name] = value
+
     def attribute(self, name: str) -> Any:
+        if name not in self.assigned:
+            self.read.add(name)
         for known in (self.assigned, self._modules, self._parameters, self._buffers):
             if name in known:
                 return known[name]
@@ -48,6 +59,8 @@ class _Mirror(nn.Module):
 
 def as_eager(script: Any) -> nn.Module:
     """A module that computes what the script module does in eval mode, and can be exported."""
+    if not hasattr(script, "forward"):
+        raise CompileError("decompose", f"the script module {class_name(script)} has no forward.")
     arguments = script.forward.schema.arguments[1:]
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     # Tracing can name an argument `input.1`.
@@ -67,6 +80,25 @@ def as_eager(script: Any) -> nn.Module:
     return model
 
 
+@contextmanager
+def scripted_children_as_eager(model: Any) -> Iterator[None]:
+    """For an ordinary module that holds script modules, which export cannot enter."""
+    holders = [model] if isinstance(model, nn.Module) else []
+    swapped = []
+    try:
+        for holder in holders:
+            for name, child in holder._modules.items():
+                if isinstance(child, torch.jit.ScriptModule) and hasattr(child, "forward"):
+                    swapped.append((holder, name, child))
+                    holder._modules[name] = as_eager(child)
+                elif child is not None:
+                    holders.append(child)
+        yield
+    finally:
+        for holder, name, child in swapped:
+            holder._modules[name] = child
+
+
 def class_name(script: Any) -> str:
     """The qualified name of the class that a script module was made from."""
     return re.sub(r"^__torch__\.|___torch_mangle_\d+\.", "", script._c._type().qualified_name())
@@ -76,7 +108,8 @@ def restore_source_lines(graph: torch.fx.Graph) -> None:
     """Export saw this interpreter's lines; put the script's in their place."""
     for node in graph.nodes:
         custom = dict(node.meta.get("custom", {}))
-        node.meta["stack_trace"] = custom.pop("script_frames", "")
+        if "script_frames" in custom:
+            node.meta["stack_trace"] = custom.pop("script_frames")
         node.meta["custom"] = custom
 
 
@@ -89,7 +122,13 @@ def _run_block(block: Any, args: Sequence[Any], values: dict[int, Any], outer: s
     values.update((name.unique(), arg) for name, arg in zip(block.inputs(), args, strict=True))
     for node in block.nodes():
         inputs = [values[name.unique()] for name in node.inputs()]
-        results = _run_node(node, inputs, values, outer)
+        try:
+            results = _run_node(node, inputs, values, outer)
+        except Exception as error:
+            lines = (outer + _frames(node.sourceRange())).splitlines()
+            own = [line for line in lines if TORCH_FOLDER not in line]
+            vars(error).setdefault("script_line", f", at {own[-1]}" if own else "")
+            raise
         values.update(zip((name.unique() for name in node.outputs()), results, strict=True))
     return [values[name.unique()] for name in block.outputs()]
 
@@ -101,7 +140,8 @@ def _run_node(node: Any, inputs: list[Any], values: dict[int, Any], outer: str) 
         case "prim::GetAttr":
             return [inputs[0].attribute(node.s("name"))]
         case "prim::SetAttr":
-            return _set_attribute(inputs[0], node.s("name"), inputs[1])
+            inputs[0].assign(node.s("name"), inputs[1])
+            return []
         case "prim::If":
             return _run_block(list(node.blocks())[not inputs[0]], (), values, outer)
         case "prim::Loop":
@@ -131,12 +171,6 @@ def _constant(value: Any) -> Any:
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             return Number(constant.item())
     return constant
-
-
-def _set_attribute(owner: _Mirror, name: str, value: Any) -> list[Any]:
-    if isinstance(value, Tensor) and value is not owner.attribute(name):
-        raise NotImplementedError(f"it assigns to {name}, and Stagewise keeps no state")
-    return []
 
 
 def _inlined(call: Any) -> Any:

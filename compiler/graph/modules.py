@@ -35,6 +35,9 @@ def outputs_of(graph: Graph) -> list[Any]:
 def _copy_graph(source: Graph) -> tuple[Graph, dict[Node, Node]]:
     graph = Graph()
     copies: dict[Node, Node] = {}
+    # `torch.export` puts stored tensors before the inputs, and rewrites rely on inputs being first.
+    for node in source.find_nodes(op="placeholder"):
+        copies[node] = graph.node_copy(node)
     graph.output(tuple(graph.graph_copy(source, copies)))  # type: ignore[arg-type]
     graph.output_node().meta.update(source.output_node().meta)
     return graph, copies
@@ -73,7 +76,7 @@ def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> Expo
     lifted: dict[str, Node] = {}
     subgraphs = {}
     specs = []
-    first = next(iter(graph.nodes)) if not user_inputs else user_inputs[0]
+    first = next(iter(graph.nodes))
     for old in module.graph.find_nodes(op="get_attr"):
         name, stored, node = str(old.target), attribute(old), copies[old]
         if not isinstance(stored, Tensor):

@@ -36,6 +36,8 @@ def tracing_settings() -> Iterator[None]:
     composite = {torch._C.DispatchKey.CompositeImplicitAutograd: _max_pool_1d}
     with (
         quiet_libraries(),
+        # torchao draws example tensors, which would move the user's random stream.
+        torch.random.fork_rng(devices=[]),
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
         patch.dict(_MAX_POOL_1D.py_kernels, composite),

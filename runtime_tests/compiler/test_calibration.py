@@ -35,6 +35,7 @@ def test_every_form_of_data_gives_the_same_model(decomposed):
         [({name: batch} for batch in data.split(4))],
         [DataLoader(TensorDataset(data), batch_size=10)],
         [data.numpy()],
+        [TensorDataset(data.unflatten(0, (-1, 2)))],
         [data[:20], data[20:]],
     ]
     expected = calibrated(decomposed, data)(x)
@@ -99,7 +100,12 @@ def test_an_outlying_sample_costs_no_accuracy(decomposed, spoil):
     data, x = torch.randn(64, 16), torch.randn(200, 16)
     clean = sqnr(decomposed.module(x), calibrated(decomposed, data).module(x))
     spoil(data)
-    assert sqnr(decomposed.module(x), calibrated(decomposed, data).module(x)) > clean - 1 > 30
+    annotated = sw.annotate(decomposed).calibrate(data)
+    with pytest.warns(sw.CompileWarning, match="1 of 32 calibration samples are far larger"):
+        converted = sw.convert(annotated)
+    assert sqnr(decomposed.module(x), converted.module(x)) > clean - 1 > 30
+    kept = sw.convert(annotated, skip={"drop_outliers"})
+    assert sqnr(decomposed.module(data), kept.module(data)) > 20
 
 
 def test_a_peak_in_every_sample_is_not_an_outlier():
@@ -114,6 +120,12 @@ def test_one_wide_branch_of_many_is_not_an_outlier():
     samples = [(torch.randn(30, 4), 20 * torch.randn(1, 4)) for _ in range(20)]
     converted = sw.convert_pt2(model, samples[0], calibration=samples)
     assert sqnr(samples[0][1], converted(*samples[0])[-1:]) > 30
+
+
+def test_a_cat_that_drowns_one_part_is_warned_of():
+    x = torch.randn(4, 8)
+    with pytest.warns(sw.CompileWarning, match="cat .* different ranges"):
+        sw.convert_pt2(plain(lambda x: torch.cat((x * 640, x.sigmoid()))), (x,), calibration=x)
 
 
 def test_a_long_tail_is_clipped_for_less_error():

@@ -92,6 +92,10 @@ CASES = {
         plain(lambda x: aten.reflection_pad2d(aten.constant_pad_nd(x, [1, 0], 2), [1, 2, 0, 1])),
         "pad",
     ),
+    "replicate_before_max_pool": (
+        nn.Sequential(nn.ConstantPad2d((0, 1, 2, 1), -torch.inf), nn.MaxPool2d(3, 2)),
+        "max_pool2d pad",
+    ),
     "transposes_to_permute": (
         plain(lambda x: (x.mT, x.movedim(0, 2), x.transpose(1, -1))),
         "permute",

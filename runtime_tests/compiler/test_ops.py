@@ -46,6 +46,13 @@ CASES = {
     "matmul by a weight": case(
         "linear", Apply(lambda m, x: x @ m.w + m.b, w=torch.randn(8, 5), b=torch.randn(5))
     ),
+    "weight on the left": case("linear", Apply(lambda m, x: m.w @ x, w=torch.randn(5, 9))),
+    "einsum": case(
+        "linear", Apply(lambda m, x: torch.einsum("bchw,hk->bckw", x, m.w), w=torch.randn(9, 5))
+    ),
+    "pixel shuffle": case(
+        "permute", nn.Sequential(nn.PixelShuffle(2), nn.ChannelShuffle(2)), (1, 16, 3, 3)
+    ),
     "add": case("add", lambda a, b: F.relu(a + b), IMAGE, IMAGE),
     "add both broadcast": case("add", torch.add, (4, 1, 9), (3, 1, 5, 1)),
     "add to itself": case("add", lambda x: x + x),
@@ -111,7 +118,7 @@ def test_op(name):
     model, sample = trained(model), normal(*shapes)
     stages = compile_and_check(model, sample, strict=True)
     computing = set(ops(stages.fused)) - {"quantize", "dequantize", "reshape"}
-    assert op in computing <= {op, "pad"}
+    assert op in computing <= {op, "pad", "permute"}
 
     step = origin_of(stages.fused.module.graph.output_node().args[0][0].args[0]).affine.scale
     for scale in (1, 4):

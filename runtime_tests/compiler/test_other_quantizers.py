@@ -83,3 +83,10 @@ def test_our_quantizer_works_in_plain_pt2e():
     prepared = prepare_pt2e(torch.export.export(model, (x,)).module(), sw.Quantizer())
     prepared(x)
     assert 25 < sqnr(model(x), convert_pt2e(prepared)(x)) < 60
+
+
+def test_xnnpacks_quantizer_leaves_indices_integer():
+    model = Apply(
+        lambda m, ids: m.head(m.table(ids * 2 + 1)), table=nn.Embedding(20, 8), head=nn.Linear(8, 4)
+    )
+    compile_and_check(model, lambda: (torch.randint(9, (6,)),), xnnpack())

@@ -150,3 +150,22 @@ def test_very_small_and_very_large_values(size):
     model = trained(nn.Linear(8, 8, bias=False), nn.ReLU(), nn.Linear(8, 8, bias=False))
     stages, x = run_stages(model, lambda: (torch.randn(4, 8) * size,)), torch.randn(4, 8) * size
     assert sqnr(model(x), stages.program(x)) > 25
+
+
+@pytest.mark.parametrize("scheme", ["int8", "float"])
+def test_channels_last_inputs_beside_stored_tensors(scheme):
+    parts = {"conv": nn.Conv2d(3, 3, 1), "mean": torch.randn(3, 1, 1)}
+    model = trained(Apply(lambda m, a, b: m.conv(a - m.mean) + b, **parts))
+
+    def sample():
+        return [x.contiguous(memory_format=torch.channels_last) for x in torch.randn(2, 1, 3, 4, 4)]
+
+    compile_and_check(model, sample, sw.Quantizer(scheme), exact=scheme == "int8")
+
+
+def test_a_stored_tensor_as_an_output():
+    model = trained(
+        Apply(lambda m, x: (m.layer(x), m.anchors), layer=nn.Linear(4, 4), anchors=torch.randn(3))
+    )
+    stages = compile_and_check(model, normal((2, 4)))
+    assert_identical(stages.program(torch.randn(2, 4))[1], model.anchors.data)

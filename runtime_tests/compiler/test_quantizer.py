@@ -15,6 +15,7 @@ from runtime_tests.support import (
     normal,
     ops,
     plain,
+    run_stages,
     trained,
 )
 from stagewise.compiler.graph.nodes import attribute, op_name
@@ -131,7 +132,7 @@ def test_an_op_with_no_integer_form_is_reported():
 )
 def test_reasons(function, reason):
     x = torch.randn(4, 8)
-    (op,) = sw.quantize_pt2(plain(function), (x,), calibration=x).float_ops
+    op = sw.quantize_pt2(plain(function), (x,), calibration=x).float_ops[-1]
     assert reason in op.reason
 
 
@@ -141,3 +142,34 @@ def test_movement_between_float_ops_is_not_quantized():
     result = sw.quantize_pt2(model, (x,), calibration=x)
     assert "quantize" not in ops(result)
     assert [op.op for op in result.float_ops] == ["cumsum", "cumsum"]
+
+
+MASK = torch.full((8, 8), -1e9).triu(1)
+SENSITIVE = {
+    "epsilon before log": lambda y: (y.relu() + 1e-6).log(),
+    "clamp before log": lambda y: y.clamp(min=1e-5).log(),
+    "epsilon in a divisor": lambda y: y.relu() / ((y - 2).relu().sum(-1, True) + 1e-2),
+    "epsilon before rsqrt": lambda y: y * (y.relu().square().mean(0) + 1e-3).rsqrt(),
+    "mask, then a scale": lambda y: ((y + MASK) / 2).softmax(-1),
+    "mask before a maximum": lambda y: (y + MASK).amax(-1) * 2,
+    "fill before a maximum": lambda y: y.masked_fill(MASK < 0, -torch.inf).amax(-1) * 2,
+    "mask before a sigmoid": lambda y: (y + MASK).sigmoid() + y,
+}
+
+
+@pytest.mark.parametrize("name", SENSITIVE)
+def test_what_rounding_would_ruin_stays_float_and_is_reported(name):
+    model = trained(nn.Linear(8, 8), plain(SENSITIVE[name]))
+    stages = compile_and_check(model, normal((8, 8)), floor=15)
+    assert ops(stages.fused)["linear"] == 1
+    assert any("magnify" in op.reason or "mask" in op.reason for op in stages.fused.float_ops)
+
+
+def test_arithmetic_on_the_way_to_an_index_is_exact():
+    model, x = plain(lambda x: (x.float() * 2 + 1).long()), torch.arange(1000)
+    assert torch.equal(run_stages(model, lambda: (x,), count=1).program(x), 2 * x + 1)
+
+
+def test_a_sum_of_layers_before_a_softmax_is_no_mask():
+    model = Apply(lambda m, x: (m.a(x) + m.b(x)).softmax(-1), a=nn.Linear(8, 8), b=nn.Linear(8, 8))
+    assert "add" not in {op.op for op in run_stages(model, normal((2, 8))).fused.float_ops}

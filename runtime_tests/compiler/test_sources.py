@@ -10,7 +10,16 @@ from torch.nn import functional as F
 
 import stagewise.compiler as sw
 from runtime_tests.compiler.test_ops import CASES as OP_CASES
-from runtime_tests.support import NET_INPUT, Net, assert_identical, flat, normal, ops, trained
+from runtime_tests.support import (
+    NET_INPUT,
+    Apply,
+    Net,
+    assert_identical,
+    flat,
+    normal,
+    ops,
+    trained,
+)
 from stagewise.compiler.graph.nodes import op_name
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.tools.measure import sqnr
@@ -197,3 +206,55 @@ def test_control_flow_and_keyword_arguments_in_a_script():
     model, x, kwargs = Loop().eval(), torch.randn(2, 4), {"steps": 3, "gate": torch.rand(4)}
     decomposed = sw.decompose(reloaded(torch.jit.script(model)), (x,), kwargs=kwargs)
     torch.testing.assert_close(decomposed(x, **kwargs), model(x, **kwargs))
+
+
+def test_a_core_aten_linear_on_a_permuted_input():
+    def core(model, inputs):
+        return torch.export.export(model, inputs).run_decompositions()
+
+    model, inputs = (
+        trained(Apply(lambda m, x: m.layer(x.mT), layer=nn.Linear(4, 5))),
+        normal((2, 4, 3))(),
+    )
+    fused = sw.quantize_pt2(core(model, inputs), inputs, calibration=[inputs])
+    assert (fused.float_ops, ops(fused)["linear"]) == ([], 1)
+    assert sqnr(model(*inputs), fused(*inputs)) > 25
+
+
+def test_a_functional_train_mode_program():
+    model, x = trained(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).train(), torch.randn(2, 3, 4, 4)
+    with pytest.warns(sw.CompileWarning, match="train mode"):
+        decomposed = sw.decompose(torch.export.export(model, (x,)).run_decompositions(), (x,))
+    torch.testing.assert_close(decomposed(x), model.eval()(x))
+
+
+def test_a_script_module_inside_an_ordinary_one():
+    child, x = torch.jit.script(trained(nn.Conv2d(3, 4, 1), nn.ReLU())), torch.randn(NET_INPUT)
+    model = nn.Sequential(nn.ZeroPad2d(1), child).eval()
+    torch.testing.assert_close(sw.decompose(model, (x,))(x), model(x))
+    assert model[1] is child
+
+
+def test_traced_float_arithmetic_on_sizes():
+    model, x = (
+        nn.Upsample(scale_factor=1.5, recompute_scale_factor=True).eval(),
+        torch.randn(NET_INPUT),
+    )
+    torch.testing.assert_close(sw.decompose(torch.jit.trace(model, (x,)), (x,))(x), model(x))
+
+
+def test_a_scripts_assignments_and_errors():
+    class Assigns(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = 1
+
+        def forward(self, x, count: bool, branch: bool):
+            self.gain = self.gain + 1 if count else 3
+            return -x if branch and bool(x.sum() > 0) else x * self.gain
+
+    script, x = torch.jit.script(Assigns().eval()), torch.randn(3)
+    assert_identical(sw.decompose(script, (x, False, False))(x, False, False), x * 3)
+    for flags, cause in {(True, False): "state", (False, True): "data-dependent"}.items():
+        with pytest.raises(sw.CompileError, match=f"(?s)test_sources.py.*{cause}"):
+            sw.decompose(script, (x, *flags))

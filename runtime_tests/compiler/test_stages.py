@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 
 import pytest
 import torch
@@ -166,3 +167,16 @@ def test_other_mistakes_name_their_cause(net, results):
     for message, mistake in mistakes.items():
         with pytest.raises(sw.CompileError, match=message):
             mistake()
+
+
+def test_results_can_be_copied_but_only_a_program_pickled(net, results):
+    for result in results[:-1]:
+        assert_identical(copy.deepcopy(result)(*net[1]), result(*net[1]))
+        with pytest.raises(TypeError, match="Save the Program"):
+            pickle.dumps(result)
+
+
+def test_compiling_leaves_the_random_stream_alone(net):
+    state = torch.get_rng_state()
+    sw.compile(*net[:2], calibration=net[2])
+    assert torch.equal(torch.get_rng_state(), state)
