@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("runtime_tests.support")
+
 # The same examples on every run. HYPOTHESIS_EXAMPLES asks for a longer sweep.
 settings.register_profile(
     "seeded",

@@ -214,7 +214,7 @@ def _restore_integer_scalars(module: GraphModule) -> None:
     for node in module.graph.nodes:
         if calls(node, aten.add.Tensor, aten.mul.Tensor) and not is_float(node):
             node.args = tuple(
-                int(attribute(x)) if is_constant(x) and attribute(x).is_floating_point() else x  # type: ignore[arg-type]
+                int(attribute(x)) if is_constant(x) and attribute(x).is_floating_point() else x
                 for x in node.args
             )
 

@@ -26,6 +26,8 @@ _OUTLIER_RATIO = 3.0
 _OUTLIER_SHARE, _OUTLIER_AMONG = 0.05, 8
 #: Unseen data reaches further than the samples did, so their clipping error counts extra.
 _CLIP_WEIGHT = 8.0
+#: How many of the greatest values tell how long the tail is.
+_TAIL = 16
 
 
 def affine_parameters(low: float, high: float) -> tuple[Tensor, Tensor]:
@@ -75,6 +77,23 @@ class _Octave:
     @property
     def peak(self) -> float:
         return max(-self.low, self.high)
+
+
+def _clipping(values: Tensor, counts: Tensor, most: float) -> tuple[Tensor, Tensor]:
+    """Candidates for the upper end of a range, and the squared error of clipping at each.
+
+    As much data again would hold about one value past the greatest seen. It is taken to exceed
+    that as the last few exceed each other, which matters when there are few values.
+    """
+    ends = most * 2 ** (torch.arange(12, -116, -1, dtype=torch.float64) / 20)
+    values, order = values.clamp(0, most).sort(descending=True)
+    counts = counts[order]
+    error = _CLIP_WEIGHT * (values - ends[:, None]).clamp_(min=0).square_() @ counts
+    tail = (counts.cumsum(0).clamp(max=_TAIL)).diff(prepend=counts.new_zeros(1))
+    spread = float((values - values[tail > 0][-1]) @ tail / tail.sum())
+    if spread > 0:
+        error += 2 * spread**2 * ((most - ends).clamp(max=0) / spread).exp()
+    return ends, error
 
 
 class RangeObserver(ObserverBase):
@@ -165,15 +184,12 @@ class RangeObserver(ObserverBase):
         counts = torch.cat([octave.counts for octave in octaves.values()])
         values = torch.cat([centres * 2.0**exponent for exponent in octaves])[counts > 0]
         counts = counts[counts > 0]
-        shares = torch.logspace(0, -2, 128, dtype=torch.float64)
-        lows = min(octave.low for octave in octaves.values()) * shares
-        highs = max(octave.high for octave in octaves.values()) * shares
-        values = values.clamp(lows[0], highs[0])
-        below = (lows[:, None] - values).clamp_(min=0).square_() @ counts
-        above = (values - highs[:, None]).clamp_(min=0).square_() @ counts
-        rounding = ((highs - lows[:, None]) / _STEPS).square() / 12 * counts.sum()
-        best = int((rounding + _CLIP_WEIGHT * (below[:, None] + above)).argmin())
-        return float(lows[best // len(shares)]), float(highs[best % len(shares)])
+        low, high = min(o.low for o in octaves.values()), max(o.high for o in octaves.values())
+        lows, below = _clipping(-values, counts, -low)
+        highs, above = _clipping(values, counts, high)
+        rounding = ((highs + lows[:, None]) / _STEPS).square() / 12 * counts.sum()
+        best = int((rounding + below[:, None] + above).argmin())
+        return -float(lows[best // len(highs)]), float(highs[best % len(highs)])
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
         if self.drops_outliers not in self._chosen:

@@ -19,8 +19,9 @@ from stagewise.compiler.graph.rewrite import Editor, rewrite
 
 #: Fewer samples say too little about single channels.
 _LEAST_SAMPLES = 16
-#: A channel that was quiet in calibration may be louder later: it keeps this much headroom...
-_HEADROOM = 1.25
+#: A channel that was quiet in calibration may be louder later: it keeps this much headroom,
+#: with more the fewer of its values were seen...
+_HEADROOM, _DOUBT = 1.15, 16.0
 #: ...and is never raised by more than this.
 _MOST_GAIN = 8.0
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -137,7 +138,7 @@ def _best_gains(layer: _Layer, channels: Channels) -> Tensor:
     # Half a step keeps an end of the range that is at zero from dividing by it.
     low, high = (INT8_MIN - 0.5 - zero_point) * scale, (INT8_MAX + 0.5 - zero_point) * scale
     used = (channels.high / high).maximum(channels.low / low).clamp(min=0)
-    room = (1 / (used * _HEADROOM)).clamp(1, _MOST_GAIN)
+    room = (1 / (used * (_HEADROOM + _DOUBT / channels.count**0.5))).clamp(1, _MOST_GAIN)
     weight = layer.by_channel(layer.real_weight)
     peaks, energies = weight.abs().amax(3), weight.square().sum(3)
     powers = (channels.squares / channels.count).reshape(len(weight), 1, -1)

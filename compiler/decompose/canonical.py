@@ -191,7 +191,8 @@ def matmul_to_linear(node: Node, editor: Editor) -> Node | None:
     if not is_addmm and is_static(x) and value_of(x).dim() == 2 <= value_of(matrix).dim():
         product = editor.call(aten.linear.default, editor.call(aten.mT.default, matrix), x)
         return editor.call(aten.mT.default, product)
-    if _is_one_matrix(matrix) and value_of(node).shape[:-1] == value_of(x).shape[:-1]:
+    same_rows = value_of(node).dim() == value_of(x).dim() and not editor.module.meta["training"]
+    if same_rows and _is_one_matrix(matrix) and value_of(node).shape[:-1] == value_of(x).shape[:-1]:
         matrix = editor.constant(evaluate(matrix).flatten(0, -3)[0], "weight")
     if not is_static(matrix) or value_of(matrix).dim() != 2:
         return None
@@ -208,11 +209,7 @@ def matmul_to_linear(node: Node, editor: Editor) -> Node | None:
 
 def _is_one_matrix(batch: Node) -> bool:
     """Core ATen copies a linear layer's weight across the batch of a `bmm`."""
-    if (
-        not is_static(batch)
-        or value_of(batch).dim() < 3
-        or batch.graph.owning_module.meta["training"]
-    ):  # type: ignore[union-attr]
+    if not is_static(batch) or value_of(batch).dim() < 3:
         return False
     stored = evaluate(batch)
     return bool((stored == stored.flatten(0, -3)[0]).all())

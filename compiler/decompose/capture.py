@@ -111,7 +111,9 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
 
 
 def _failing_line(error: BaseException) -> str:
-    found, frame = getattr(error, "script_line", ""), error.__traceback__
+    if found := getattr(error, "script_line", ""):
+        return found
+    frame = error.__traceback__
     while frame:
         package = frame.tb_frame.f_globals.get("__name__", "").partition(".")[0]
         file = frame.tb_frame.f_code.co_filename

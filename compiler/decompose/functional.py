@@ -17,11 +17,14 @@ from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 #: Ops that are only data movement and matmuls, in torch's own spelling.
 _SPELLED_OUT: dict[Any, Any] = {
     **get_decompositions([aten.pixel_shuffle.default, aten.pixel_unshuffle.default]),
     **get_decompositions([aten.channel_shuffle.default]),
-    aten.einsum.default: aten.einsum.default.decompose,
+    aten.einsum.default: lambda *args, **kwargs: aten.einsum.default._op_dk(
+        _COMPOSITE, *args, **kwargs
+    ),
 }
 
 

@@ -127,7 +127,9 @@ def _run_block(block: Any, args: Sequence[Any], values: dict[int, Any], outer: s
         except Exception as error:
             lines = (outer + _frames(node.sourceRange())).splitlines()
             own = [line for line in lines if TORCH_FOLDER not in line]
-            vars(error).setdefault("script_line", f", at {own[-1]}" if own else "")
+            vars(error)["script_line"] = vars(error).get("script_line") or "".join(
+                f", at {line}" for line in own[-1:]
+            )
             raise
         values.update(zip((name.unique() for name in node.outputs()), results, strict=True))
     return [values[name.unique()] for name in block.outputs()]
@@ -166,7 +168,7 @@ def _run_node(node: Any, inputs: list[Any], values: dict[int, Any], outer: str) 
 def _constant(value: Any) -> Any:
     constant: Any = None if value.type().kind() == "FunctionType" else value.toIValue()
     is_scalar = isinstance(constant, Tensor) and constant.dim() == 0
-    if is_scalar and constant.dtype in (torch.int64, torch.float64):
+    if is_scalar and constant.dtype in (torch.int64, torch.float32, torch.float64):
         # Reading it must not be traced.
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             return Number(constant.item())

@@ -128,6 +128,16 @@ def test_a_cat_that_drowns_one_part_is_warned_of():
         sw.convert_pt2(plain(lambda x: torch.cat((x * 640, x.sigmoid()))), (x,), calibration=x)
 
 
+def test_few_values_get_room_for_unseen_ones_unless_they_are_bounded():
+    def widening(x):
+        observer = RangeObserver()
+        observer(x)
+        return float(observer.calculate_qparams()[0] * 255 / (x.max() - x.min()))
+
+    assert widening(torch.randn(500)) > 1.1
+    assert widening(torch.randn(500).clamp(-1, 1)) == pytest.approx(1)
+
+
 def test_a_long_tail_is_clipped_for_less_error():
     x = torch.distributions.Laplace(0, 1).sample((4_000_000,))
     observer = RangeObserver()

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from torch import nn
@@ -27,6 +29,7 @@ def through(function, channels=4):
     return trained(Apply(lambda m, x: m.last(function(m.first(x))), **layers))
 
 
+torch.manual_seed(0)
 SEQUENCES = {
     "view by size": through(lambda x: x.view(x.size(0), 2, -1), 2),
     "arithmetic on sizes": through(
@@ -75,7 +78,11 @@ def test_image_size(order):
     def sample(shape=(1, 3, 12, 10)):
         return (torch.randn(shape).contiguous(memory_format=order) + 1,)
 
-    stages = run_stages(model, sample, dynamic_shapes=({0: BATCH, 2: HEIGHT, 3: WIDTH},))
+    # Pooling a small image averages less, so calibration needs small ones too.
+    sizes = itertools.cycle([(1, 3, 12, 10), (4, 3, 6, 6)])
+    stages = run_stages(
+        model, lambda: sample(next(sizes)), dynamic_shapes=({0: BATCH, 2: HEIGHT, 3: WIDTH},)
+    )
     assert_integer_from_end_to_end(stages)
     assert stages.program.inputs[0].shape == (6, 3, 24, 20)
     for shape in ((1, 3, 6, 7), (6, 3, 24, 20), (2, 3, 13, 9)):
