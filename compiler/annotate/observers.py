@@ -140,7 +140,8 @@ class RangeObserver(ObserverBase):
             return
         exponent = math.frexp(max(-low, high))[1]
         counts = torch.zeros(_BINS, dtype=torch.float64)
-        for tensor in tensors:
+        # A view of a tensor holds no further values.
+        for tensor in {(x.data_ptr(), x.numel()): x for x in tensors}.values():
             counts += torch.histc(tensor * 2.0**-exponent, _BINS, -1, 1)
             counts[_BINS // 2] -= tensor.numel() - int(tensor.count_nonzero())
         octave = self._octaves.get(exponent, _Octave(0, 0.0, 0.0, torch.zeros(()), {}))

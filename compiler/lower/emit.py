@@ -10,11 +10,12 @@ from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.passes import MemoryPlanningPass
 from torch import SymInt
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends import private_api
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.ops import op_of
-from stagewise.compiler.graph.modules import as_exported_program
+from stagewise.compiler.graph.modules import as_exported_program, inputs_of
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
 from stagewise.compiler.lower import memory
@@ -55,8 +56,27 @@ def to_edge_program(module: GraphModule) -> Any:
         raise CompileError(
             "lower", f"ExecuTorch cannot lower the model's float ops ({first_line(error)})."
         ) from error
+    _tidy(edge.exported_program().graph_module)
     _check_kernels(edge.exported_program().graph_module)
     return edge
+
+
+def _tidy(module: GraphModule) -> None:
+    """Undoes two habits of torch's decomposition: it reads a size from a stride, which the runtime
+    cannot, and copies each operand of a matmul to the shape that it has already."""
+    graph = module.graph
+    for node in list(graph.nodes):
+        if node.target is aten.sym_stride.int:
+            for source in inputs_of(graph):
+                for axis, size in enumerate(value_of(source).shape):
+                    if statically_known_true(size == value_of(node)):
+                        node.target, node.args = aten.sym_size.int, (source, axis)
+        elif op_name(node) == "expand_copy" and graph.output_node() not in node.users:
+            shapes = (tuple(value_of(each).shape) for each in (node, node.args[0]))
+            if statically_known_true(sym_eq(*shapes)):
+                node.replace_all_uses_with(node.all_input_nodes[0])
+                graph.erase_node(node)
+    module.recompile()
 
 
 def _check_kernels(module: GraphModule) -> None:

@@ -178,3 +178,9 @@ def test_a_size_with_no_bound_is_refused():
     x = torch.randn(2, 4)
     with pytest.raises(sw.CompileError, match=r"dimension 0 of input .* no upper bound"):
         sw.compile(nn.Linear(4, 2).eval(), (x,), calibration=x, dynamic_shapes=({0: Dim("n")},))
+
+
+def test_a_dynamic_last_axis_beside_a_float_op():
+    model = Apply(lambda m, x: x.cumsum(1) + torch.arange(x.shape[1]))
+    stages = run_stages(model, normal((2, 9)), dynamic_shapes=(({0: BATCH, 1: LENGTH},),))
+    check_contracts(model, stages, normal((3, 7)), floor=20)
