@@ -11,27 +11,34 @@ import torch
 from torch import Tensor
 
 INT8_MIN, INT8_MAX = -128, 127
+INT16_MIN, INT16_MAX = -(2**15), 2**15 - 1
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 MIN_SHIFT, MAX_SHIFT = -30, 31
-#: The most that one int8 activation, less its zero point, contributes to a sum.
-ACTIVATION_SPAN = 256
+#: For each width of activation: its dtype, and the most that one, less its zero point, can be.
+DTYPES = {8: torch.int8, 16: torch.int16}
+SPANS = {8: 256, 16: 2**15}
 
 
 @dataclass(frozen=True)
 class Affine:
-    """How int8 values stand for real ones: `real = (q - zero_point) * scale`."""
+    """How integers stand for real ones: `real = (q - zero_point) * scale`."""
 
     scale: float
     zero_point: int
     low: int = INT8_MIN
     high: int = INT8_MAX
+    bits: int = 8
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.bits]
 
     @property
     def reciprocal(self) -> float:
         return float(np.float32(1.0 / self.scale))
 
     def quantize(self, x: Tensor) -> Tensor:
-        return quantize(x, self.reciprocal, self.zero_point, self.low, self.high)
+        return quantize(x, self.reciprocal, self.zero_point, self.low, self.high).to(self.dtype)
 
     def dequantize(self, q: Tensor) -> Tensor:
         return dequantize(q, self.scale, self.zero_point)
@@ -48,7 +55,20 @@ def dequantize(q: Tensor, scale: float, zero_point: int) -> Tensor:
 
 
 def saturate(steps: Tensor, zero_point: int, low: int, high: int) -> Tensor:
-    return (steps + zero_point).clamp(low, high).to(torch.int8)
+    return (steps + zero_point).clamp(low, high).long()
+
+
+def round_shift(values: Tensor, bits: Tensor | int) -> Tensor:
+    """A right shift that rounds half up."""
+    return (values + 2**bits // 2) >> bits
+
+
+def interpolate(entries: Tensor, inputs: Tensor) -> Tensor:
+    """A table whose entries lie evenly over the int16 range, with one more at its end."""
+    bits = 17 - (len(entries) - 1).bit_length()
+    at = inputs.long().clamp(INT16_MIN, INT16_MAX) - INT16_MIN
+    first, second = entries[at >> bits].long(), entries[(at >> bits) + 1].long()
+    return first + round_shift((second - first) * (at % 2**bits), bits)
 
 
 def fixed_point(real: float) -> tuple[int, int]:

@@ -31,7 +31,7 @@ class Program:
         self._rebuild = rebuild or partial(structure.rebuild, self.manifest.signature.result)
         self._forward: Any = None
         # Calls share one arena.
-        self._running = threading.Lock()
+        self._running = threading.RLock()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Program":
@@ -81,13 +81,18 @@ class Program:
                 outputs = self._forward.execute(tensors)
             except RuntimeError as error:
                 # A method that failed part way cannot be run again.
-                self._loaded = private_api.runtime().load_program(self._buffer)
-                self._forward = None
+                self.reset()
                 raise ProgramError(
                     f"the ExecuTorch runtime could not run the program ({first_line(error)}). "
                     "Its log, above, names the op."
                 ) from error
         return self._rebuild(outputs)
+
+    def reset(self) -> None:
+        """Restore the model's state to its initial values."""
+        with self._running:
+            self._loaded = private_api.runtime().load_program(self._buffer)
+            self._forward = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._buffer,)

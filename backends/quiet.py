@@ -15,6 +15,8 @@ _LOG_LINES = {
 _WARNINGS = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"This API is experimental",
+    # It warns that initial values are dropped, and `lower` keeps them.
+    r"Mutation on a buffer in the model is detected",
     # Recurrent layers and weight_norm refresh a cache of their weights on each call.
     r"The tensor attributes? .*(_flat_weights|\.weight).* assigned during export",
 )

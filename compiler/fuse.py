@@ -10,18 +10,18 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from stagewise.backends.arithmetic import INT8_MIN, Affine
+from stagewise.backends.arithmetic import INT8_MIN, Affine, fixed_point
 from stagewise.backends.ops import OPS, op_of, ops_covering
 from stagewise.backends.ops._declaration import Role
 from stagewise.backends.ops._match import Activation, Filters, Match
-from stagewise.backends.ops.table import entries
 from stagewise.backends.report import FloatOp, float_rows
 from stagewise.compiler.convert import Converted
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
-from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.modules import clone, fresh_copy
 from stagewise.compiler.graph.nodes import (
     SIZE_READS,
+    aten,
     attribute,
     calls,
     is_constant,
@@ -32,10 +32,12 @@ from stagewise.compiler.graph.nodes import (
     value_of,
 )
 from stagewise.compiler.graph.origin import origin_of, set_origin
-from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern
+from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern, mask_nodes
 from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE, affine_of
 from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
+from stagewise.compiler.graph.schemes import SCHEMES, scheme_of
 from stagewise.compiler.graph.sizes import size_argument
+from stagewise.compiler.graph.state import State, is_state, state_nodes
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage, expect
 
@@ -55,8 +57,15 @@ class Fused(Stage):
 def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
     """Replace each quantized pattern by its integer op. It reads the graph, not annotations."""
     expect("fuse", converted, Converted)
-    module = clone(converted.module)
-    rewrites = (drop_unsupported, fuse_op, fuse_quantize, fuse_dequantize)
+    module = fresh_copy(converted.module)
+    rewrites = (
+        drop_unsupported,
+        fuse_op,
+        fuse_weights_only,
+        fuse_state,
+        fuse_quantize,
+        fuse_dequantize,
+    )
     fired = run_rewrites("fuse", module, rewrites, check_skip("fuse", skip))
     module = clone(module, own_tensors=False)
     return Fused(module, converted.signature, fired, converted.quantizer, _float_ops(module))
@@ -70,14 +79,16 @@ def drop_unsupported(node: Node, editor: Editor) -> Node | None:
     quantize = node.all_input_nodes[0]
     source = quantize.all_input_nodes[0]
     for each in (*node.users, source):
-        each.meta["float_reason"] = "its activations are not static, per-tensor and 8 bits wide"
+        each.meta["float_reason"] = (
+            "its activations are not static, per-tensor and int8, uint8 or symmetric int16"
+        )
     return source
 
 
 @rewrite(*(target for op in OPS.values() for target in op.covers))
 def fuse_op(node: Node, editor: Editor) -> bool:
     pattern = find_pattern(node)
-    if isinstance(pattern, str) or node.meta.get("scheme") == "float":
+    if isinstance(pattern, str) or not scheme_of(node).bits:
         return False
     chain = [pattern.result, *pattern.followers()]
     users = readers(chain[-1])
@@ -95,6 +106,10 @@ def fuse_op(node: Node, editor: Editor) -> bool:
     )
     output = affines[0] if passes_through else output
     if output is None:
+        return False
+    widths = {affine.bits for affine in (*affines, output) if affine}
+    if len(widths) > 1 or (pattern.op.always_wide and widths != {16}):
+        node.meta["float_reason"] = "its activations do not have one width that its kernel takes"
         return False
     filters = None
     for weight in pattern.operands(Role.WEIGHT):
@@ -127,7 +142,7 @@ def fuse_op(node: Node, editor: Editor) -> bool:
         for read in [user for user in each.users if user.target in SIZE_READS]:
             read.replace_input_with(each, fused)
     if passes_through:
-        limits = output.low, output.high, torch.int8
+        limits = output.low, output.high, output.dtype
         result, fused = (
             chain[-1],
             editor.call(DEQUANTIZE, fused, output.scale, output.zero_point, *limits),
@@ -139,6 +154,44 @@ def fuse_op(node: Node, editor: Editor) -> bool:
     return True
 
 
+@rewrite(*(target for op in OPS.values() if op.keeps_float for target in op.covers))
+def fuse_weights_only(node: Node, editor: Editor) -> Node | None:
+    """A layer whose weight is narrow and whose input is not quantized."""
+    pattern = find_pattern(node, keeps_float=True)
+    if isinstance(pattern, str) or node.meta.get("scheme", SCHEMES["float"]).bits:
+        return None
+    (weight,) = pattern.operands(Role.WEIGHT)
+    if calls(weight, aten.to.dtype) and value_of(weight.args[0]).dtype == torch.float16:
+        values = pattern.op.weights.filters(pattern.call, evaluate(weight.all_input_nodes[0]))
+        filters: Filters | None = Filters(values, torch.ones(len(values)), torch.zeros(0))
+    elif (filters := _filters(pattern, weight)) is None:
+        return None
+    match = Match(
+        pattern.call, {}, filters, None, lambda x: x, lambda name: evaluate(pattern.call[name]), int
+    )
+    return editor.call_form(pattern.op.logical, pattern.op.arguments(match))
+
+
+@rewrite()
+def fuse_state(node: Node, editor: Editor) -> bool:
+    """A state that is quantized when read, and written from the same integers, holds those."""
+    if not is_state(node) or node.args:
+        return False
+    (write,) = (each for read, each in state_nodes(editor.module) if read is node)
+    (value,) = write.all_input_nodes
+    affine = affine_of(value, DEQUANTIZE)
+    if affine is None or any(affine_of(user, QUANTIZE) != affine for user in node.users):
+        return False
+    editor.module.add_submodule(str(node.target), State(affine.quantize(attribute(node).initial)))
+    write.replace_input_with(value, value.all_input_nodes[0])
+    node.meta["val"] = write.meta["val"] = editor.fake(attribute(node).initial)
+    set_origin(node, replace(origin_of(node), affine=affine))
+    for user in list(node.users):
+        editor.replace(user, node)
+        editor.graph.erase_node(user)
+    return True
+
+
 def _run_chain(chain: Sequence[Node], values: Tensor) -> Tensor:
     for node in chain:
         values = node.target(values, *node.args[1:], **node.kwargs)  # type: ignore[operator]
@@ -146,7 +199,7 @@ def _run_chain(chain: Sequence[Node], values: Tensor) -> Tensor:
 
 
 def _activation(editor: Editor, dequantize: Node) -> Activation:
-    """The int8 value that a dequantize reads."""
+    """The integer value that a dequantize reads."""
     source, affine = dequantize.all_input_nodes[0], affine_of(dequantize, DEQUANTIZE)
     assert affine is not None
     if is_constant(source) and attribute(source).dtype == torch.uint8:
@@ -157,8 +210,11 @@ def _activation(editor: Editor, dequantize: Node) -> Activation:
 def _requantize(editor: Editor, x: Activation, affine: Affine) -> Activation:
     if x.affine == affine:
         return x
-    arguments = {"x": x.node, "entries": entries(x.affine, lambda values: values, affine)}
-    node = editor.call_form(OPS["table"].logical, arguments)
+    node = editor.call(
+        OPS["requantize"].logical.overload,
+        *(x.node, x.zero_point, *fixed_point(x.scale / affine.scale)),
+        *(affine.zero_point, affine.low, affine.high, affine.bits),
+    )
     set_origin(node, origin_of(node).holding(replace(origin_of(x.node), affine=affine)))
     return Activation(node, affine)
 
@@ -181,7 +237,7 @@ def fuse_quantize(node: Node, editor: Editor) -> Node:
         return _requantize(editor, _activation(editor, source), affine).node
     result = editor.call(
         OPS["quantize"].logical.overload,
-        *(source, affine.reciprocal, affine.zero_point, affine.low, affine.high),
+        *(source, affine.reciprocal, affine.zero_point, affine.low, affine.high, affine.bits),
     )
     set_origin(result, replace(origin_of(result), affine=affine))
     return result
@@ -198,9 +254,12 @@ def fuse_dequantize(node: Node, editor: Editor) -> Node:
 
 
 def _float_ops(module: GraphModule) -> list[FloatOp]:
-    found = []
+    found, masks = [], mask_nodes(module.graph)
     for node in module.graph.nodes:
-        if node.op != "call_function" or op_of(node.target) or node.meta.get("scheme") == "float":
+        if node.op != "call_function" or op_of(node.target) or node in masks:
+            continue
+        scheme = scheme_of(node)
+        if not scheme.bits and not (scheme.weights and ops_covering(node.target, keeps_float=True)):
             continue
         only_moves = any(op.moves_data for op in ops_covering(node.target))
         if only_moves or calls(node, operator.getitem, *SIZE_READS):
@@ -214,5 +273,5 @@ def _float_ops(module: GraphModule) -> list[FloatOp]:
 def _reason(node: Node) -> str:
     if reason := node.meta.get("float_reason"):
         return str(reason)
-    pattern = find_pattern(node)
+    pattern = find_pattern(node, keeps_float=not scheme_of(node).bits)
     return pattern if isinstance(pattern, str) else "its operands and result were not all quantized"

@@ -16,6 +16,7 @@ from stagewise.backends.report import table
 from stagewise.backends.signature import Signature
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import is_tensor, op_name, value_of
+from stagewise.compiler.graph.state import reset_state
 
 #: Each stage and its result, in order.
 _PIPELINE = {
@@ -49,6 +50,10 @@ class Stage:
         tensors = self.signature.check(self.signature.gather(args, kwargs))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             return self._run(tensors)
+
+    def reset(self) -> None:
+        """Restore the model's state to its initial values."""
+        reset_state(self.module)
 
     def _run(self, tensors: Sequence[Tensor]) -> Any:
         args, kwargs = self._arguments(tensors)

@@ -6,14 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
+import transformers
 
 from stagewise.tools.op_table import op_table
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def run(script, folder):
-    result = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=folder)
+def run(script, folder, *arguments):
+    result = subprocess.run(
+        [sys.executable, script, *arguments], capture_output=True, text=True, cwd=folder
+    )
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 
@@ -51,3 +54,21 @@ def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
 
 def test_the_table_of_ops_is_current():
     assert op_table() in (ROOT / "docs" / "ops.md").read_text()
+
+
+def test_streaming(tmp_path):
+    output = run(ROOT / "examples" / "streaming.py", tmp_path)
+    in_float, compiled = percentages(output)
+    assert compiled > max(in_float - 3, 85)
+    assert re.search("float ops +none", output)
+
+
+def test_encoder(tmp_path):
+    """On a small model of the same class, so that the test needs no download."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "cat", "is", "on"]
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(tmp_path)
+    output = run(ROOT / "examples" / "encoder.py", tmp_path, tmp_path)
+    assert float(re.search(r"([\d.]+) dB", output)[1]) > 30

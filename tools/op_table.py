@@ -4,12 +4,14 @@ from stagewise.backends.ops import OPS
 from stagewise.backends.ops._declaration import Borrowed, Op
 from stagewise.backends.runtime.generate import sets_of
 from stagewise.backends.targets import TARGETS
-from stagewise.compiler.annotate.quantizer import SCHEMES
+from stagewise.compiler.graph.schemes import SCHEMES
 
 
 def _row(op: Op) -> list[str]:
-    covered = sorted({target._schema.name.removeprefix("aten::") for target in op.covers})
-    schemes = [scheme for scheme in SCHEMES if scheme != "float"]
+    covered = sorted({target._schema.name.partition("::")[2] for target in op.covers})
+    schemes = [
+        name for name, each in SCHEMES.items() if each.weights and op.keeps_float != bool(each.bits)
+    ]
     kernels = [
         "no kernel" if isinstance(op.kernel, Borrowed) else sets_of(op, [name, "portable"])[0]
         for name in TARGETS

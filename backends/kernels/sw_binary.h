@@ -1,4 +1,4 @@
-/* Broadcasting, and the definition of one element of each two-input op. An item is an element. */
+/* Broadcasting, and the plain form of each two-input op. An item is an element. */
 #ifndef SW_BINARY_H
 #define SW_BINARY_H
 
@@ -8,11 +8,11 @@
 
 /* One source of a row. Its step is 1, or 0 where it is broadcast. */
 typedef struct {
-  const int8_t *data;
+  sw_values values;
   int32_t step;
 } sw_row;
 
-typedef void sw_row_function(const void *context, sw_row a, sw_row b, int8_t *out, int32_t count);
+typedef void sw_row_function(const void *context, sw_row a, sw_row b, sw_values out, int32_t count);
 
 static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
   return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
@@ -42,24 +42,34 @@ static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, con
   }
   for (sw_walk_seek(&walk, begin); begin < end; sw_walk_next_row(&walk)) {
     const int32_t count = sw_walk_row(&walk, end - begin);
-    const sw_row row_a = {(const int8_t *)a->data + walk.offset[0], walk.stride[0][0]};
-    const sw_row row_b = {(const int8_t *)b->data + walk.offset[1], walk.stride[1][0]};
-    function(context, row_a, row_b, (int8_t *)out->data + begin, count);
+    const sw_row row_a = {sw_values_at(a, walk.offset[0]), walk.stride[0][0]};
+    const sw_row row_b = {sw_values_at(b, walk.offset[1]), walk.stride[1][0]};
+    function(context, row_a, row_b, sw_values_at(out, begin), count);
     begin += count;
   }
 }
 
-static inline int8_t sw_add_one(const sw_add_params *p, int32_t a, int32_t b) {
-  const int32_t total =
-      (a - p->a_zero_point) * p->a_multiplier + (b - p->b_zero_point) * p->b_multiplier;
-  return sw_saturate((total + ((1 << p->shift) >> 1)) >> p->shift, p->out_zero_point, p->low,
-                     p->high);
+static inline void sw_add_row(const sw_add_params *p, sw_row a, sw_row b, sw_values out, int32_t i,
+                              int32_t count) {
+  for (; i < count; ++i) {
+    const int64_t total =
+        (int64_t)(sw_get(a.values, i * a.step) - p->a_zero_point) * p->a_multiplier +
+        (int64_t)(sw_get(b.values, i * b.step) - p->b_zero_point) * p->b_multiplier;
+    sw_put(out, i,
+           sw_saturate(sw_to_int32(sw_round_shift(total, p->shift)), p->out_zero_point, p->low,
+                       p->high));
+  }
 }
 
-static inline int8_t sw_mul_one(const sw_mul_params *p, int32_t a, int32_t b) {
-  const int32_t product = (a - p->a_zero_point) * (b - p->b_zero_point);
-  return sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low,
-                     p->high);
+static inline void sw_mul_row(const sw_mul_params *p, sw_row a, sw_row b, sw_values out, int32_t i,
+                              int32_t count) {
+  for (; i < count; ++i) {
+    const int32_t product = (sw_get(a.values, i * a.step) - p->a_zero_point) *
+                            (sw_get(b.values, i * b.step) - p->b_zero_point);
+    sw_put(out, i,
+           sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low,
+                       p->high));
+  }
 }
 
 #endif

@@ -70,6 +70,51 @@ static inline sw_conv_shape sw_conv_shape_of(const sw_conv_params *p) {
   return s;
 }
 
+static inline const char *sw_conv_result_shape(const sw_conv_params *p, sw_ints *shape) {
+  const int32_t rank = p->kernel.count, first = p->x.shape.count - 1 - rank;
+  SW_REQUIRE(rank <= 3 && first >= 0, "the input has too few axes for the kernel");
+  SW_REQUIRE(sw_all_from(&p->kernel, rank, 1) && sw_all_from(&p->stride, rank, 1) &&
+                 sw_all_from(&p->dilation, rank, 1) && sw_all_from(&p->spread, rank, 1) &&
+                 p->before.count == rank && p->after.count == rank,
+             "the geometry needs one valid entry for each spatial axis");
+  SW_REQUIRE(p->bias.shape.count == 1, "the bias must have one axis");
+  *shape = p->x.shape;
+  for (int32_t i = 0; i < rank; ++i) {
+    const int64_t spread = (int64_t)(shape->at[first + i] - 1) * p->spread.at[i] + 1;
+    const int64_t padded = spread + p->before.at[i] + p->after.at[i];
+    const int64_t reach = (int64_t)(p->kernel.at[i] - 1) * p->dilation.at[i] + 1;
+    SW_REQUIRE(padded >= reach && sw_size(padded) > 0 && sw_size(spread) > 0,
+               "the kernel must fit the padded input");
+    shape->at[first + i] = (int32_t)(padded - reach) / p->stride.at[i] + 1;
+  }
+  shape->at[shape->count - 1] = p->bias.shape.at[0];
+  return NULL;
+}
+
+/* Copies what one pixel's filters see of one group's channels, tap after tap. */
+static inline void sw_conv_gather(const sw_conv_params *p, const sw_conv_shape *s, int32_t pixel,
+                                  int32_t group, char *patch) {
+  const int32_t pitch = s->in_channels * p->x.element_bytes, bytes = pitch / s->groups;
+  const int32_t ow = pixel % s->w.out, oh = pixel / s->w.out % s->h.out;
+  const int32_t plane = pixel / s->w.out / s->h.out, od = plane % s->d.out, n = plane / s->d.out;
+  const char *x = (const char *)p->x.data + group * bytes;
+  for (int32_t kd = 0; kd < s->d.taps; ++kd) {
+    const int32_t d = sw_conv_source(&s->d, od * s->d.stride + kd * s->d.dilation);
+    for (int32_t kh = 0; kh < s->h.taps; ++kh) {
+      const int32_t h = sw_conv_source(&s->h, oh * s->h.stride + kh * s->h.dilation);
+      for (int32_t kw = 0; kw < s->w.taps; ++kw, patch += bytes) {
+        const int32_t w = sw_conv_source(&s->w, ow * s->w.stride + kw * s->w.dilation);
+        /* Wider types have a zero point of 0, so one byte fills them too. */
+        if ((d | h | w) < 0)
+          memset(patch, p->x_zero_point, (size_t)bytes);
+        else
+          memcpy(patch, x + (((n * s->d.in + d) * s->h.in + h) * s->w.in + w) * pitch,
+                 (size_t)bytes);
+      }
+    }
+  }
+}
+
 /* A linear layer is a convolution over no axes. */
 static inline sw_conv_params sw_linear_as_conv(const sw_linear_params *p) {
   sw_conv_params conv;

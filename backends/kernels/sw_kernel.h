@@ -90,6 +90,36 @@ static inline int32_t sw_last_size(const sw_tensor *tensor) {
   return tensor->shape.at[tensor->shape.count - 1];
 }
 
+/* A place in a tensor of int8 or int16 activations. */
+typedef struct {
+  char *data;
+  int32_t bytes;
+} sw_values;
+
+static inline sw_values sw_values_at(const sw_tensor *tensor, int32_t index) {
+  const sw_values values = {(char *)tensor->data + index * tensor->element_bytes,
+                            tensor->element_bytes};
+  return values;
+}
+
+static inline int32_t sw_get(sw_values values, int32_t i) {
+  return values.bytes == 1 ? ((const int8_t *)values.data)[i] : ((const int16_t *)values.data)[i];
+}
+
+static inline void sw_put(sw_values values, int32_t i, int32_t value) {
+  if (values.bytes == 1)
+    ((int8_t *)values.data)[i] = (int8_t)value;
+  else
+    ((int16_t *)values.data)[i] = (int16_t)value;
+}
+
+static inline int sw_is_wide(const sw_tensor *tensor) { return tensor->element_bytes == 2; }
+
+static inline const char *sw_check_same_type(const sw_tensor *a, const sw_tensor *b) {
+  SW_REQUIRE(a->element_bytes == b->element_bytes, "its activations must have one type");
+  return NULL;
+}
+
 /* A computed size, or -1, which the caller refuses, when it does not fit. */
 static inline int32_t sw_size(int64_t size) {
   return size < 0 || size > INT32_MAX ? -1 : (int32_t)size;

@@ -9,18 +9,27 @@ typedef struct {
   int32_t multiplier, shift;
 } sw_factor;
 
+static inline int32_t sw_to_int32(int64_t wide) {
+  return wide > INT32_MAX ? INT32_MAX : wide < INT32_MIN ? INT32_MIN : (int32_t)wide;
+}
+
+/* A right shift that rounds half up. */
+static inline int64_t sw_round_shift(int64_t value, int32_t bits) {
+  return (value + (((int64_t)1 << bits) >> 1)) >> bits;
+}
+
 /* Rounds once, half up. */
 static inline int32_t sw_rescale(int32_t sum, int32_t multiplier, int32_t shift) {
   if (shift < 1) {
     const int64_t wide = sum * ((int64_t)1 << (1 - shift));
-    sum = wide > INT32_MAX ? INT32_MAX : wide < INT32_MIN ? INT32_MIN : (int32_t)wide;
+    sum = sw_to_int32(wide);
     shift = 1;
   }
   return (int32_t)(((int64_t)sum * multiplier + ((int64_t)1 << (30 + shift))) >> (31 + shift));
 }
 
-static inline int8_t sw_saturate(int32_t steps, int32_t zero_point, int32_t low, int32_t high) {
-  return (int8_t)sw_min(sw_max(steps + zero_point, low), high);
+static inline int32_t sw_saturate(int32_t steps, int32_t zero_point, int32_t low, int32_t high) {
+  return sw_min(sw_max(steps + zero_point, low), high);
 }
 
 /* Long division, since small cores have no 64-bit divide. */
@@ -39,10 +48,10 @@ static inline sw_factor sw_divide_factor(int32_t multiplier, int32_t shift, int3
   return factor;
 }
 
-static inline int8_t sw_quantize(float x, float reciprocal, int32_t zero_point, int32_t low,
-                                 int32_t high) {
+static inline int32_t sw_quantize(float x, float reciprocal, int32_t zero_point, int32_t low,
+                                  int32_t high) {
   /* Adding 1.5 * 2^23 leaves no fraction bits, so it rounds half to even without libm. */
-  const float magic = 12582912.0f, limit = 512.0f;
+  const float magic = 12582912.0f, limit = 65536.0f;
   float steps = x * reciprocal;
   steps = steps != steps ? 0.0f : steps < -limit ? -limit : steps > limit ? limit : steps;
   const float shifted = steps + magic;
@@ -52,15 +61,40 @@ static inline int8_t sw_quantize(float x, float reciprocal, int32_t zero_point, 
 static inline int sw_is_int8(int32_t value) { return value >= INT8_MIN && value <= INT8_MAX; }
 static inline int sw_is_shift(int32_t shift) { return shift >= -30 && shift <= 31; }
 
-static inline const char *sw_check_output(int32_t zero_point, int32_t low, int32_t high) {
-  SW_REQUIRE(sw_is_int8(zero_point) && sw_is_int8(low) && sw_is_int8(high) && low <= high,
-             "the output's zero point and bounds must be int8, with low <= high");
+/* A table of int16 entries that are 2^bits inputs apart, at an int16 input. */
+static inline int32_t sw_interpolate(const int16_t *entries, int32_t bits, int32_t input) {
+  const int32_t at = sw_min(sw_max(input, INT16_MIN), INT16_MAX) - INT16_MIN,
+                first = entries[at >> bits];
+  return first +
+         (((entries[(at >> bits) + 1] - first) * (at & ((1 << bits) - 1)) + (1 << bits >> 1)) >>
+          bits);
+}
+
+static inline const char *sw_check_zero_point(const sw_tensor *tensor, int32_t zero_point) {
+  SW_REQUIRE(sw_is_wide(tensor) ? zero_point == 0 : sw_is_int8(zero_point),
+             "a zero point must be int8, or 0 for int16 values");
   return NULL;
 }
 
-static inline const char *sw_check_scaling(int32_t zero_point, int32_t multiplier, int32_t shift) {
-  SW_REQUIRE(sw_is_int8(zero_point), "zero points must be int8");
-  SW_REQUIRE(multiplier >= 0 && sw_is_shift(shift), "the multiplier or the shift is out of range");
+static inline const char *sw_check_bounds(const sw_tensor *out, int32_t zero_point, int32_t low,
+                                          int32_t high) {
+  const int32_t most = sw_is_wide(out) ? INT16_MAX : INT8_MAX;
+  SW_REQUIRE(-most - 1 <= low && low <= high && high <= most,
+             "the output's bounds must fit its type, with low <= high");
+  return sw_check_zero_point(out, zero_point);
+}
+
+/* For an op whose result has its input's type. */
+static inline const char *sw_check_output(const sw_tensor *x, int32_t x_zero_point,
+                                          const sw_tensor *out, int32_t zero_point, int32_t low,
+                                          int32_t high) {
+  SW_PASS_ON(sw_check_same_type(x, out));
+  SW_PASS_ON(sw_check_zero_point(x, x_zero_point));
+  return sw_check_bounds(out, zero_point, low, high);
+}
+
+static inline const char *sw_check_factor(int32_t multiplier, int32_t shift) {
+  SW_REQUIRE(multiplier >= 0 && sw_is_shift(shift), "a multiplier or a shift is out of range");
   return NULL;
 }
 

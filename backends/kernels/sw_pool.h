@@ -18,7 +18,7 @@ typedef struct {
 
 /* The part of one window that is inside the input. */
 typedef struct {
-  const int8_t *first;
+  int32_t first;
   int32_t taps[3], pitch[3];
   int32_t inside, with_padding;
 } sw_window;
@@ -37,6 +37,7 @@ static inline const char *sw_pool_shape(const sw_pool *pool, sw_ints *shape) {
                  sw_all_from(pool->padding, rank, 0) && sw_all_from(pool->dilation, rank, 1) &&
                  (pool->output_size->count == 0 || sw_all_from(pool->output_size, rank, 0)),
              "the window needs one valid entry for each spatial axis");
+  SW_PASS_ON(sw_check_same_type(pool->x, pool->out));
   *shape = pool->x->shape;
   for (int32_t i = 0; i < rank; ++i) {
     const int64_t size = shape->at[first + i], pad = pool->padding->at[i],
@@ -63,7 +64,7 @@ static inline sw_plan sw_pool_plan(const sw_pool *pool, int32_t lanes) {
 
 static inline sw_window sw_window_at(const sw_pool *pool, int32_t pixel) {
   const int32_t rank = pool->kernel->count, first = pool->x->shape.count - 1 - rank;
-  sw_window window = {pool->x->data, {1, 1, 1}, {0, 0, 0}, 1, 1};
+  sw_window window = {0, {1, 1, 1}, {0, 0, 0}, 1, 1};
   int32_t pitch = sw_last_size(pool->x);
   for (int32_t i = rank - 1; i >= 0; --i) {
     const int32_t size = pool->x->shape.at[first + i], out = pool->out->shape.at[first + i];

@@ -1,4 +1,4 @@
-/* Copies int8 values under one index map for each axis: padding, slices and tiling.
+/* Copies values under one index map for each axis: padding, slices and tiling.
  * An item is one index of the axes before `inner`, the last axis that the map changes. */
 #ifndef SW_REMAP_H
 #define SW_REMAP_H
@@ -16,7 +16,7 @@ static inline sw_plan sw_remap_plan(const sw_tensor *out, int32_t inner) {
 static inline void sw_remap(const sw_tensor *x, const sw_tensor *result, int32_t inner,
                             sw_index_map *map, const void *p, int32_t fill, int32_t begin,
                             int32_t end) {
-  const int32_t cell = sw_product(&x->shape, inner + 1, x->shape.count),
+  const int32_t cell = sw_product(&x->shape, inner + 1, x->shape.count) * x->element_bytes,
                 size = result->shape.at[inner];
   int8_t *out = (int8_t *)result->data + begin * size * cell;
   for (int32_t item = begin; item < end; ++item) {
@@ -32,8 +32,10 @@ static inline void sw_remap(const sw_tensor *x, const sw_tensor *result, int32_t
       run = filled ? size : 1;
       const int32_t source = filled ? -1 : map(p, inner, index, &run);
       run = sw_min(run, size - index);
+      const sw_values values = {(char *)out, x->element_bytes};
       if (source < 0)
-        memset(out, fill, (size_t)(run * cell));
+        for (int32_t i = 0; i < run * cell / values.bytes; ++i)
+          sw_put(values, i, fill);
       else
         memcpy(out, (const int8_t *)x->data + offset + source * cell, (size_t)(run * cell));
     }

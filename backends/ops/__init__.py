@@ -19,5 +19,5 @@ def op_of(target: Target) -> Op | None:
     return _BY_OVERLOAD.get(target)
 
 
-def ops_covering(target: Target) -> list[Op]:
-    return [op for op in OPS.values() if target in op.covers]
+def ops_covering(target: Target, keeps_float: bool = False) -> list[Op]:
+    return [op for op in OPS.values() if target in op.covers and op.keeps_float == keeps_float]

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from stagewise.backends.arithmetic import (
-    ACTIVATION_SPAN,
     INT32_MAX,
+    SPANS,
     divide_fixed_point,
     fixed_point,
     rescale,
@@ -20,10 +20,10 @@ from stagewise.backends.ops._match import Match, upper_bound
 SCALING = "int x_zero_point, int multiplier, int shift, int out_zero_point, int low, int high"
 
 
-def overflow(sizes: Iterable[Any]) -> str | None:
+def overflow(sizes: Iterable[Any], bits: int) -> str | None:
     """Why a sum over these sizes cannot be integer. `lower` refuses unbounded sizes."""
     count = math.prod(map(upper_bound, sizes))
-    if math.isfinite(count) and count * ACTIVATION_SPAN > INT32_MAX:
+    if math.isfinite(count) and count * SPANS[bits] > INT32_MAX:
         return f"a sum of {count:,} values could overflow int32"
     return None
 

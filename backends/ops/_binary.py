@@ -9,7 +9,7 @@ from stagewise.backends.ops._declaration import Arguments, Role
 from stagewise.backends.ops._match import Call, Match
 
 ROLES = {"self": Role.OBSERVED, "other": Role.OBSERVED}
-OPERANDS = "Tensor<int8> a, Tensor<int8> b, int a_zero_point, int b_zero_point"
+OPERANDS = "Tensor<int> a, Tensor<int> b, int a_zero_point, int b_zero_point"
 
 
 def declines(call: Call) -> str | None:

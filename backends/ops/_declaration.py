@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stagewise.backends.arithmetic import DTYPES
 from stagewise.backends.ops._match import Call, Match
 from stagewise.backends.targets import Target as Machine
 
@@ -21,7 +22,7 @@ MAX_RANK = 8
 
 aten = torch.ops.aten
 _LIBRARY = torch.library.Library("stagewise", "FRAGMENT")
-_PARAMETER = re.compile(r"(\w+)(?:<(\w+)>)?(\[\])? (\w+)(?:=(.+))?")
+_PARAMETER = re.compile(r"(\w+)(?:<(\w+)>)?(\[\]|\?)? (\w+)(?:=(.+))?")
 
 #: Activations that an op folds into the bounds of its output.
 CLAMPS = frozenset({aten.relu.default, aten.hardtanh.default, aten.clamp.default})
@@ -39,11 +40,12 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Parameter:
-    """One entry of a schema, such as `Tensor<int8> x` or `int[] stride`."""
+    """One entry of a schema, such as `Tensor<int> x` or `int[] stride`."""
 
     kind: str
     dtype: str | None
-    is_list: bool
+    #: `[]` for a list, `?` for a tensor that may be None.
+    suffix: str
     name: str
     default: str | None
 
@@ -52,12 +54,16 @@ class Parameter:
         found = _PARAMETER.fullmatch(text.strip())
         if not found:
             raise ValueError(f"cannot read the op parameter {text!r}")
-        kind, dtype, brackets, name, default = found.groups()
-        return cls(kind, dtype, bool(brackets), name, default)
+        kind, dtype, suffix, name, default = found.groups()
+        return cls(kind, dtype, suffix or "", name, default)
+
+    @property
+    def is_list(self) -> bool:
+        return self.suffix == "[]"
 
     def __str__(self) -> str:
         default = f"={self.default}" if self.default else ""
-        return f"{self.kind}{'[]' * self.is_list} {self.name}{default}"
+        return f"{self.kind}{self.suffix} {self.name}{default}"
 
 
 @dataclass
@@ -70,8 +76,9 @@ class Form:
     reference: Callable[..., Tensor]
     #: The result's shape; sizes may be symbolic.
     shape: Callable[..., Sequence[Any]]
-    #: The result's dtype; `any` is that of `x`.
-    result: str = "int8"
+    #: The result's dtype. `int` (int8 or int16) and `any` follow a `bits` argument if there is
+    #: one, and otherwise the first tensor.
+    result: str = "int"
     #: The registered torch op.
     overload: Any = field(init=False, default=None)
 
@@ -92,13 +99,18 @@ class Form:
         def named(args: Sequence[Any]) -> Arguments:
             return defaults | dict(zip(defaults, args, strict=False))
 
+        def dtype(args: Sequence[Any]) -> torch.dtype:
+            if "bits" in defaults:
+                return DTYPES[named(args)["bits"]]
+            first = args[0][0] if parameters[0].is_list else args[0]
+            return first.dtype if self.result in ("int", "any") else getattr(torch, self.result)
+
         def run(*args: Any) -> Tensor:
-            return self.reference(**named(args)).clone(memory_format=torch.contiguous_format)
+            result = self.reference(**named(args))
+            return result.to(dtype(args), copy=True, memory_format=torch.contiguous_format)
 
         def fake(*args: Any) -> Tensor:
-            first = args[0][0] if parameters[0].is_list else args[0]
-            dtype = first.dtype if self.result == "any" else getattr(torch, self.result)
-            return first.new_empty(list(self.shape(**named(args))), dtype=dtype)
+            return torch.empty(list(self.shape(**named(args))), dtype=dtype(args))
 
         _LIBRARY.impl(qualified, run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"stagewise::{qualified}", fake, lib=_LIBRARY)
@@ -159,6 +171,10 @@ class Op:
     #: For an op that runs in any axis order: the arguments that change when its tensors are
     #: stored in `order`, and its result's order.
     reorder: Callable[[Arguments, Order], tuple[Arguments, Order]] | None = None
+    #: Its activations stay float32, and only its weights are narrow.
+    keeps_float: bool = False
+    #: Its activations are int16 under every static scheme.
+    always_wide: bool = False
     #: Its kernel also takes a tensor whose memory order is channels-last.
     reads_channels_last: bool = False
 

@@ -18,6 +18,8 @@ class Call:
 
     target: Any
     args: Mapping[str, Any]
+    #: The width of its activations.
+    bits: int = 8
 
     def __getitem__(self, name: str) -> Any:
         return self.args[name]
@@ -32,7 +34,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Activation:
-    """An int8 value in the graph."""
+    """An integer value in the graph."""
 
     node: Node
     affine: Affine
@@ -48,11 +50,16 @@ class Activation:
 
 @dataclass(frozen=True)
 class Filters:
-    """Integer weights, output channel first, with one scale and one int32 bias for each."""
+    """int8 or fp16 weights, output channel first, with one scale and one int32 bias for each."""
 
     values: Tensor
     scales: Tensor
     bias: Tensor
+
+    @property
+    def float_scales(self) -> Tensor | None:
+        """fp16 weights need none."""
+        return self.scales.float() if self.values.dtype == torch.int8 else None
 
 
 @dataclass(frozen=True)
@@ -62,8 +69,10 @@ class Match:
     call: Call
     #: An `Activation`, or a list of them, for each observed or shared operand.
     inputs: Mapping[str, Any]
-    filters: Filters | None
-    output: Affine
+    #: The `Filters`, if it has a weight.
+    filters: Any
+    #: The result's `Affine`, unless it stays float.
+    output: Any
     #: Runs the absorbed ops on float values.
     absorbed: Callable[[Tensor], Tensor]
     #: The value of an operand whose role is `CONSTANT`.

@@ -21,7 +21,7 @@ from stagewise.backends.targets import Target
 ROLES = {"input": Role.OBSERVED, "weight": Role.WEIGHT, "bias": Role.BIAS}
 
 OPERANDS = (
-    "Tensor<int8> x, Tensor<int8> weight, Tensor<int32> bias, "
+    "Tensor<int> x, Tensor<int8> weight, Tensor<int32> bias, "
     "Tensor<int32> multiplier, Tensor<int8> shift"
 )
 OUTPUT = "int out_zero_point, int low, int high"
@@ -29,7 +29,6 @@ OUTPUT = "int out_zero_point, int low, int high"
 
 def weighted_arguments(match: Match) -> Arguments:
     x, filters = match.inputs["input"], match.filters
-    assert filters is not None
     multiplier, shift = fixed_points(x.scale * filters.scales.double() / match.output.scale)
     return {
         "x": x.node,

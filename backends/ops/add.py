@@ -4,12 +4,12 @@ import math
 
 from torch import Tensor
 
-from stagewise.backends.arithmetic import saturate
+from stagewise.backends.arithmetic import round_shift, saturate
 from stagewise.backends.ops import _binary
 from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Op, aten, elementwise
 from stagewise.backends.ops._match import Call, Match
 
-# Two products of 255 and 2**21, and the rounding term, fit an int32.
+# Two products of 255 and 2**21, and the rounding term, fit an int32. int16 sums take 64 bits.
 _MULTIPLIER_BITS = 21
 _MAX_SHIFT = 30
 
@@ -47,7 +47,7 @@ def _reference(
     high: int,
 ) -> Tensor:
     total = (a.long() - a_zero_point) * a_multiplier + (b.long() - b_zero_point) * b_multiplier
-    return saturate((total + 2**shift // 2) >> shift, out_zero_point, low, high)
+    return saturate(round_shift(total, shift), out_zero_point, low, high)
 
 
 OP = Op(

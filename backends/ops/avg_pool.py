@@ -27,7 +27,7 @@ def _declines(call: Call) -> str | None:
     window = _windows.pool_window(call)
     whole = call.shape("self")[-len(window["kernel"]) :]
     return _windows.dynamic_window(window) or _averaging.overflow(
-        whole if window["output_size"] else window["kernel"]
+        whole if window["output_size"] else window["kernel"], call.bits
     )
 
 
@@ -52,7 +52,7 @@ def _reference(x: Tensor, x_zero_point: int, divisor: int, **rest: Any) -> Tenso
 OP = Op(
     "avg_pool",
     **_windows.pool_forms(
-        f"Tensor<int8> x, {_windows.POOL_WINDOW}, int divisor, {_averaging.SCALING}", _reference
+        f"Tensor<int> x, {_windows.POOL_WINDOW}, int divisor, {_averaging.SCALING}", _reference
     ),
     covers={target: {"self": Role.OBSERVED} for target in _COVERED},
     arguments=_arguments,

@@ -23,7 +23,7 @@ def _shape(parts: Sequence[Tensor], dim: int) -> list[Any]:
 
 OP = Op(
     "concat",
-    Form("Tensor<int8>[] parts, int dim", lambda parts, dim: torch.cat(parts, dim), _shape),
+    Form("Tensor<int>[] parts, int dim", lambda parts, dim: torch.cat(parts, dim), _shape),
     covers={aten.cat.default: {"tensors": Role.SHARED}},
     arguments=_arguments,
     activations=("parts",),

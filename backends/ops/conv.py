@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from stagewise.backends.ops import _packing
 from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Lowering, Op, Weights, aten
-from stagewise.backends.ops._match import Call, Match
+from stagewise.backends.ops._match import Call
 from stagewise.backends.ops._windows import for_each_axis, spatial_rank
 from stagewise.backends.targets import Target
 
@@ -32,14 +32,14 @@ _SCHEMA = (
 
 
 def _filters(call: Call, weight: Tensor) -> Tensor:
-    if call.target in PLAIN:
+    if call.target not in TRANSPOSED:
         return weight
     by_group = weight.unflatten(0, (call["groups"], -1)).transpose(1, 2)
     return by_group.flatten(0, 1).flip(list(range(2, weight.dim())))
 
 
-def _arguments(match: Match) -> Arguments:
-    call, rank = match.call, spatial_rank(match.call.target)
+def geometry(call: Call) -> Arguments:
+    rank = spatial_rank(call.target)
     stride, padding, dilation = (
         for_each_axis(call[name], rank) for name in ("stride", "padding", "dilation")
     )
@@ -49,7 +49,7 @@ def _arguments(match: Match) -> Arguments:
         stride, spread = spread, stride
         before = [dilation[axis] * (kernel[axis] - 1) - padding[axis] for axis in range(rank)]
         after = [before[axis] + extra[axis] for axis in range(rank)]
-    return _packing.weighted_arguments(match) | {
+    return {
         "stride": stride,
         "dilation": dilation,
         "spread": spread,
@@ -57,6 +57,23 @@ def _arguments(match: Match) -> Arguments:
         "after": after,
         "groups": call["groups"],
     }
+
+
+def padded(
+    x: Tensor, fill: int, spread: Sequence[int], before: Sequence[int], after: Sequence[int]
+) -> Tensor:
+    """The channels-first input as the filters see it, in float64."""
+    rank = len(spread)
+    sizes = [
+        (size - 1) * gap + 1 for size, gap in zip(x.shape[x.dim() - rank :], spread, strict=True)
+    ]
+    field = torch.full((*x.shape[: x.dim() - rank], *sizes), fill, dtype=torch.float64)
+    where: Any = (..., *(slice(None, None, gap) for gap in spread))
+    field[where] = x
+    pads = [pad for axis in reversed(range(rank)) for pad in (before[axis], after[axis])]
+    # Grow first: a crop at one end may reach into the padding of the other.
+    field = F.pad(field, [max(pad, 0) for pad in pads], value=fill)
+    return F.pad(field, [min(pad, 0) for pad in pads])
 
 
 def _sums(
@@ -72,14 +89,7 @@ def _sums(
 ) -> Tensor:
     """Channels-first in, channels-last out. float64 holds every such sum exactly."""
     rank = len(stride)
-    sizes = [(size - 1) * gap + 1 for size, gap in zip(x.shape[-rank:], spread, strict=True)]
-    field = torch.full((*x.shape[:-rank], *sizes), fill, dtype=torch.float64)
-    where: Any = (..., *(slice(None, None, gap) for gap in spread))
-    field[where] = x
-    pads = [pad for axis in reversed(range(rank)) for pad in (before[axis], after[axis])]
-    # Grow first: a crop at one end may reach into the padding of the other.
-    field = F.pad(field, [max(pad, 0) for pad in pads], value=fill)
-    field = F.pad(field, [min(pad, 0) for pad in pads])
+    field = padded(x, fill, spread, before, after)
     sums = PLAIN[rank - 1](field, weight.double(), None, stride, [0] * rank, dilation, groups)
     return sums.movedim(-1 - rank, -1)
 
@@ -115,7 +125,7 @@ def _out_sizes(sizes: Sequence[Any], kernel: Sequence[int], rest: Arguments) -> 
 
 def _shape(x: Tensor, weight: Tensor, **rest: Any) -> list[Any]:
     rank = weight.dim() - 2
-    sizes = _out_sizes(x.shape[-rank:], weight.shape[2:], rest)
+    sizes = _out_sizes(x.shape[x.dim() - rank :], weight.shape[2:], rest)
     return [*x.shape[: -1 - rank], weight.shape[0], *sizes]
 
 
@@ -143,7 +153,7 @@ OP = Op(
     "conv",
     Form(_SCHEMA, _reference, _shape),
     covers=dict.fromkeys(PLAIN + TRANSPOSED, _packing.ROLES),
-    arguments=_arguments,
+    arguments=lambda match: _packing.weighted_arguments(match) | geometry(match.call),
     absorbs=CLAMPS,
     weights=Weights(axis=lambda call: int(call.target in TRANSPOSED), filters=_filters),
     lowering=Lowering(

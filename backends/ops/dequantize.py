@@ -1,4 +1,4 @@
-"""int8 to float32. It has no `reorder`, so that permutes stay on the narrower side."""
+"""Integers to float32. It has no `reorder`, so that permutes stay on the narrower side."""
 
 from stagewise.backends.arithmetic import dequantize
 from stagewise.backends.ops._declaration import Form, Op, same_shape
@@ -6,7 +6,7 @@ from stagewise.backends.ops._declaration import Form, Op, same_shape
 OP = Op(
     "dequantize",
     Form(
-        "Tensor<int8> x, float scale, int zero_point",
+        "Tensor<int> x, float scale, int zero_point",
         lambda x, scale, zero_point: dequantize(x, scale, zero_point),
         same_shape,
         result="float32",

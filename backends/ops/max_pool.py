@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stagewise.backends.arithmetic import INT8_MIN
 from stagewise.backends.ops import _windows
 from stagewise.backends.ops._declaration import Op, Role, aten
 
@@ -22,14 +22,14 @@ _COVERED = (
 def _reference(x: Tensor, **window: Any) -> Tensor:
     def reduce(values: Tensor, padded_taps: int) -> Tensor:
         # A dilated window can miss the input altogether.
-        return F.pad(values, (0, 0, 0, 1), value=INT8_MIN).amax(-2)
+        return F.pad(values, (0, 0, 0, 1), value=torch.iinfo(x.dtype).min).amax(-2)
 
     return _windows.pool(x, reduce, window)
 
 
 OP = Op(
     "max_pool",
-    **_windows.pool_forms(f"Tensor<int8> x, {_windows.POOL_WINDOW}", _reference),
+    **_windows.pool_forms(f"Tensor<int> x, {_windows.POOL_WINDOW}", _reference),
     covers={target: {"self": Role.SHARED} for target in _COVERED},
     arguments=lambda match: {"x": match.inputs["self"].node, **_windows.pool_window(match.call)},
     declines=lambda call: _windows.dynamic_window(_windows.pool_window(call)),

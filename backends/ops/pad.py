@@ -57,9 +57,7 @@ def _shape(x: Tensor, before: Sequence[Any], after: Sequence[Any], **_: Any) -> 
 
 OP = Op(
     "pad",
-    Form(
-        "Tensor<int8> x, SymInt[] before, SymInt[] after, int mode, int value", _reference, _shape
-    ),
+    Form("Tensor<int> x, SymInt[] before, SymInt[] after, int mode, int value", _reference, _shape),
     covers={aten.pad.default: {"self": Role.SHARED}},
     arguments=_arguments,
     declines=_declines,

@@ -51,7 +51,7 @@ def _reference(
 OP = Op(
     "prelu",
     Form(
-        "Tensor<int8> x, Tensor<int32> multiplier, Tensor<int8> shift, int dim, "
+        "Tensor<int> x, Tensor<int32> multiplier, Tensor<int8> shift, int dim, "
         "int x_zero_point, int out_zero_point, int low, int high",
         _reference,
         same_shape,

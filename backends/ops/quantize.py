@@ -1,4 +1,4 @@
-"""float32 to int8."""
+"""float32 to int8 or int16."""
 
 from stagewise.backends.arithmetic import quantize
 from stagewise.backends.ops._declaration import Form, Op, elementwise, same_shape
@@ -6,8 +6,8 @@ from stagewise.backends.ops._declaration import Form, Op, elementwise, same_shap
 OP = Op(
     "quantize",
     Form(
-        "Tensor<float32> x, float reciprocal, int zero_point, int low, int high",
-        quantize,
+        "Tensor<float32> x, float reciprocal, int zero_point, int low, int high, int bits",
+        lambda bits, **arguments: quantize(**arguments),
         same_shape,
     ),
     reorder=elementwise,

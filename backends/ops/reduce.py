@@ -59,7 +59,7 @@ def _reorder(arguments: Arguments, order: Order) -> tuple[Arguments, Order]:
 OP = Op(
     "reduce",
     Form(
-        f"Tensor<int8> x, int[] dims, bool keepdim, int kind, {_averaging.SCALING}",
+        f"Tensor<int> x, int[] dims, bool keepdim, int kind, {_averaging.SCALING}",
         _reference,
         _shape,
     ),
@@ -68,7 +68,9 @@ OP = Op(
         for target, kind in _KINDS.items()
     },
     arguments=_arguments,
-    declines=lambda call: _averaging.overflow(call.shape("self")[dim] for dim in _dims(call)),
+    declines=lambda call: _averaging.overflow(
+        [call.shape("self")[dim] for dim in _dims(call)], call.bits
+    ),
     absorbs=CLAMPS,
     reorder=_reorder,
 )

@@ -5,7 +5,7 @@ from stagewise.backends.ops._declaration import Form, Op, Role, aten, per_axis
 OP = Op(
     "repeat",
     Form(
-        "Tensor<int8> x, SymInt[] repeats",
+        "Tensor<int> x, SymInt[] repeats",
         reference=lambda x, repeats: x.repeat(repeats),
         shape=lambda x, repeats: [size * n for size, n in zip(x.shape, repeats, strict=True)],
     ),

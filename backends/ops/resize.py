@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stagewise.backends.arithmetic import round_shift
 from stagewise.backends.ops._declaration import Arguments, Form, Lowering, Op, Role, aten
 from stagewise.backends.ops._match import Call, Match
 
@@ -27,7 +28,7 @@ _MODES = {
     aten.upsample_linear1d.vec: LINEAR,
     aten.upsample_bilinear2d.vec: LINEAR,
 }
-_SCHEMA = "Tensor<int8> x, SymInt[] size, float[] steps, int mode"
+_SCHEMA = "Tensor<int> x, SymInt[] size, float[] steps, int mode"
 
 
 def _declines(call: Call) -> str | None:
@@ -75,7 +76,7 @@ def _kernel_reference(x: Tensor, size: Sequence[int], steps: Sequence[float], mo
         weight = weight.reshape(-1, *[1] * (x.dim() - axis - 1))
         values = near * (2**WEIGHT_BITS - weight) + far * weight
     bits = 0 if mode in (NEAREST, NEAREST_EXACT) else WEIGHT_BITS * len(size)
-    return ((values + 2**bits // 2) >> bits).to(torch.int8)
+    return round_shift(values, bits)
 
 
 def _reference(x: Tensor, **rest: Any) -> Tensor:

@@ -32,7 +32,7 @@ def _reference(x: Tensor, dim: int, start: int, end: int, step: int) -> Tensor:
 OP = Op(
     "slice",
     Form(
-        "Tensor<int8> x, int dim, SymInt start, SymInt end, SymInt step",
+        "Tensor<int> x, int dim, SymInt start, SymInt end, SymInt step",
         _reference,
         shape=lambda **arguments: _reference(**arguments).shape,
     ),

@@ -1,4 +1,7 @@
-"""Any function of one tensor, or a chain of them, as a look-up of its 256 results.
+"""Any function of one tensor, or a chain of them, as a look-up of its results.
+
+An int8 table has all 256. An int16 one interpolates between the fewest that keep it within a step,
+up to 4,097.
 
 Arithmetic with a number is such a function. Functions with a pole or with many jumps (log,
 reciprocal, floor) are left out: half a step of input error can cost them any amount.
@@ -11,7 +14,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN, Affine
+from stagewise.backends.arithmetic import (
+    INT8_MAX,
+    INT8_MIN,
+    INT16_MAX,
+    INT16_MIN,
+    Affine,
+    interpolate,
+)
 from stagewise.backends.ops._declaration import (
     CLAMPS,
     Arguments,
@@ -35,10 +45,19 @@ _FUNCTIONS = CLAMPS | {
 }
 
 
-def entries(source: Affine, function: Callable[[Tensor], Tensor], result: Affine) -> Tensor:
-    """The int8 result for each int8 input, from the least up."""
-    inputs = source.dequantize(torch.arange(INT8_MIN, INT8_MAX + 1))
-    return result.quantize(function(inputs))
+_MOST_SEGMENT_BITS = 12
+
+
+def _entries(source: Affine, function: Callable[[Tensor], Tensor], result: Affine) -> Tensor:
+    if source.bits == 8:
+        return result.quantize(function(source.dequantize(torch.arange(INT8_MIN, INT8_MAX + 1))))
+    inputs = torch.arange(INT16_MIN, INT16_MAX + 2)
+    exact = result.quantize(function(source.dequantize(inputs)))
+    for bits in range(2, _MOST_SEGMENT_BITS + 1):
+        entries = exact[:: 2 ** (16 - bits)]
+        if (interpolate(entries, inputs[:-1]) - exact[:-1]).abs().max() <= 1:
+            break
+    return entries
 
 
 def _declines(call: Call) -> str | None:
@@ -56,16 +75,16 @@ def _arguments(match: Match) -> Arguments:
     def function(values: Tensor) -> Tensor:
         return match.absorbed(call.target(values, **options))
 
-    return {"x": x.node, "entries": entries(x.affine, function, match.output)}
+    return {"x": x.node, "entries": _entries(x.affine, function, match.output)}
 
 
 def _reference(x: Tensor, entries: Tensor, **_: Any) -> Tensor:
-    return entries[x.long() - INT8_MIN]
+    return entries[x.long() - INT8_MIN] if x.dtype == torch.int8 else interpolate(entries, x)
 
 
 OP = Op(
     "table",
-    Form("Tensor<int8> x, Tensor<int8> entries", _reference, same_shape),
+    Form("Tensor<int> x, Tensor<int> entries", _reference, same_shape),
     covers={target: {"self": Role.OBSERVED} for target in _FUNCTIONS},
     arguments=_arguments,
     declines=_declines,

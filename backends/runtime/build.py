@@ -19,11 +19,15 @@ from stagewise.backends.runtime import generate
 from stagewise.backends.runtime.generate import KERNELS
 
 _GLUE = Path(__file__).resolve().parent
-_FLAGS = ("-O2", "-fPIC", "-ffp-contract=off", "-DNDEBUG")
+_FLAGS = ("-O3", "-fPIC", "-fno-trapping-math", "-ffp-contract=off", "-DNDEBUG")
 #: Each instruction set's flags, best first. The glue checks the CPU before it calls one.
 _INSTRUCTION_SETS = {
-    **({"avx2": ("-mavx2",)} if platform.machine().lower() in ("x86_64", "amd64") else {}),
-    "portable": ("-O3",),
+    **(
+        {"avx2": ("-mavx2", "-mfma", "-mf16c")}
+        if platform.machine().lower() in ("x86_64", "amd64")
+        else {}
+    ),
+    "portable": (),
 }
 
 

@@ -15,12 +15,21 @@ _C_TYPES = {
     "bool": ("int32_t", None),
     "float": ("float", "sw_floats"),
 }
-_SCALAR_TYPES = {
-    "int8": "ScalarType::Char",
-    "int32": "ScalarType::Int",
-    "float32": "ScalarType::Float",
-    "any": "kAnyType",
+#: The scalar types that each of a schema's dtypes admits. Within one, their sizes differ.
+_ADMITTED = {
+    "int8": "Char",
+    "int16": "Short",
+    "int32": "Int",
+    "float32": "Float",
+    "int": "Char Short",
+    "index": "Int Long",
+    "mask": "Bool Float",
+    "weight": "Char Half Float",
 }
+_SCALAR_TYPES = {
+    dtype: " | ".join(f"admit(ScalarType::{name})" for name in names.split())
+    for dtype, names in _ADMITTED.items()
+} | {"any": "kAnyType"}
 
 
 def kernel_ops() -> list[Op]:
@@ -82,6 +91,8 @@ def registration(instruction_sets: Sequence[str]) -> str:
 def _read(parameter: Parameter) -> str:
     dtype = f", {_SCALAR_TYPES[parameter.dtype]}" if parameter.dtype else ""
     read = f"reader.read(p.{parameter.name}{dtype});"
+    if parameter.suffix == "?":
+        read = f"if (!reader.skip_none()) {read}"
     if parameter.default is None:
         return f"  {read}"
     if parameter.default in ("[]", "None"):

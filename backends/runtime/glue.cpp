@@ -85,8 +85,8 @@ void Reader::read(sw_floats &list) {
       list.at[list.count++] = float(value);
 }
 
-void Reader::describe(const executorch::aten::Tensor &from, ScalarType type, sw_tensor &to) {
-  if (!require(type == kAnyType || from.scalar_type() == type, "a tensor has the wrong dtype") ||
+void Reader::describe(const executorch::aten::Tensor &from, Types type, sw_tensor &to) {
+  if (!require(type & admit(from.scalar_type()), "a tensor has the wrong dtype") ||
       !require(from.dim() <= SW_MAX_RANK && from.nbytes() <= INT32_MAX,
                "a tensor has more than 8 axes or 2 GiB"))
     return;
@@ -100,13 +100,13 @@ void Reader::describe(const executorch::aten::Tensor &from, ScalarType type, sw_
           "a tensor is not contiguous");
 }
 
-void Reader::read(sw_tensor &tensor, ScalarType type) {
+void Reader::read(sw_tensor &tensor, Types type) {
   EValue &from = take();
   if (require(from.isTensor(), "an argument is not a tensor"))
     describe(from.toTensor(), type, tensor);
 }
 
-void Reader::read(sw_tensors &list, ScalarType type) {
+void Reader::read(sw_tensors &list, Types type) {
   const EValue &from = take();
   if (!require(from.isTensorList(), "an argument is not a list of tensors"))
     return;
@@ -115,7 +115,7 @@ void Reader::read(sw_tensors &list, ScalarType type) {
   list = {int32_t(list_.size()), list_.data()};
 }
 
-void Reader::read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shape) {
+void Reader::read_result(sw_tensor &tensor, Types type, const sw_ints *shape) {
   if (!require(!stack_.empty() && stack_[stack_.size() - 1]->isTensor(), "it has no result"))
     return;
   auto &result = stack_[stack_.size() - 1]->toTensor();
@@ -135,8 +135,9 @@ void Reader::read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shap
 
 bool is_usable(InstructionSet set) {
 #if defined(__x86_64__)
+  // Every CPU with these two has F16C as well, which older compilers cannot ask for.
   if (set == kAvx2)
-    return !portable_only && __builtin_cpu_supports("avx2");
+    return !portable_only && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #endif
   return set == kPortable;
 }

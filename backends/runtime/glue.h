@@ -19,7 +19,10 @@ using executorch::runtime::Kernel;
 using Context = executorch::runtime::KernelRuntimeContext;
 using Stack = executorch::runtime::Span<EValue *>;
 
-constexpr ScalarType kAnyType = ScalarType::Undefined;
+// A set of scalar types, one bit each.
+using Types = uint64_t;
+constexpr Types admit(ScalarType one) { return Types{1} << (int(one) & 63); }
+constexpr Types kAnyType = ~Types{0};
 
 // Reads a call's arguments in order, and keeps the first thing that is wrong with them.
 class Reader {
@@ -28,14 +31,16 @@ public:
 
   // False once only the result is left: an older file has no trailing arguments.
   bool more() const { return next_ + kResultSlots < stack_.size(); }
+  // Passes over an optional argument that was not given.
+  bool skip_none() { return more() && stack_[next_]->isNone() && ++next_; }
   void read(int32_t &value);
   void read(float &value);
   void read(sw_ints &list);
   void read(sw_floats &list);
-  void read(sw_tensor &tensor, ScalarType type);
-  void read(sw_tensors &list, ScalarType type);
+  void read(sw_tensor &tensor, Types type);
+  void read(sw_tensors &list, Types type);
   // Describes the result, after giving it `shape` if there is one.
-  void read_result(sw_tensor &tensor, ScalarType type, const sw_ints *shape);
+  void read_result(sw_tensor &tensor, Types type, const sw_ints *shape);
 
   bool require(bool condition, const char *problem);
   const char *problem() const { return problem_; }
@@ -46,7 +51,7 @@ private:
 
   EValue &take();
   int32_t narrow(int64_t value);
-  void describe(const executorch::aten::Tensor &from, ScalarType type, sw_tensor &to);
+  void describe(const executorch::aten::Tensor &from, Types type, sw_tensor &to);
 
   Stack stack_;
   size_t next_ = 0;
@@ -71,7 +76,7 @@ void run_items(Context &context, const char *op, const sw_plan &plan,
 
 // Checks a call, then runs it on the first variant that this CPU has and that takes it.
 template <typename Params, size_t Count>
-void call(Context &context, const char *op, Reader &reader, Params &params, ScalarType result,
+void call(Context &context, const char *op, Reader &reader, Params &params, Types result,
           const char *(*check)(const Params *, sw_ints *),
           const Variant<Params> (&variants)[Count]) {
   sw_ints shape{};

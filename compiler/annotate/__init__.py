@@ -23,7 +23,7 @@ from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.annotate.samples import as_samples, calls_for
 from stagewise.compiler.annotate.simulators import RangeSimulator
 from stagewise.compiler.decompose import Decomposed
-from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -36,6 +36,7 @@ from stagewise.compiler.graph.nodes import (
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.graph.state import State
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.graph.training import FoldedBatchNorm
 from stagewise.compiler.stage import Stage, expect
@@ -65,7 +66,8 @@ def _is_finite(observer: Any) -> bool:
 
 class _Unobserved(Interpreter):
     def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return args[0]
+        module = self.fetch_attr(target)
+        return module(*args) if isinstance(module, State) else args[0]
 
 
 @dataclass(repr=False, eq=False)
@@ -150,6 +152,8 @@ class Annotated(Stage):
         modes = {module: module.training for module in self.module.modules()}
         observers: list[nn.Module] = [attribute(node) for node in observer_nodes(self.module)]
         saved = copy.deepcopy([vars(observer) for observer in observers])
+        states = {each: each.value for each in self.module.modules() if isinstance(each, State)}
+        self.reset()
         self.module.eval()
         for observer in observers:
             observer.train()
@@ -160,6 +164,8 @@ class Annotated(Stage):
                 vars(observer).update(state)
             raise
         finally:
+            for each, value in states.items():
+                each.value = value
             for module, mode in modes.items():
                 module.training = mode
 
@@ -189,7 +195,7 @@ def annotate(
         raise CompileError(
             "annotate", f"expected a quantizer, such as {example}, but got {quantizer!r}."
         )
-    module = clone(decomposed.module)
+    module = fresh_copy(decomposed.module)
     prepare = prepare_qat_pt2e if decomposed.training else prepare_pt2e
     hidden = HiddenCorrections(module)
     try:

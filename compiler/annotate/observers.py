@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torchao.quantization.pt2e import ObserverBase
 
-from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN
+from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN, INT16_MAX
 
 #: Scales stay above this, so that the product of two is a normal float32.
 LEAST_SCALE = 2.0**-60
@@ -30,8 +30,22 @@ _CLIP_WEIGHT = 8.0
 _TAIL = 16
 
 
-def affine_parameters(low: float, high: float) -> tuple[Tensor, Tensor]:
+#: int16 has steps to spare, so its range reaches this far past what was seen.
+_WIDE_HEADROOM = 1.5
+
+
+def limits_of(dtype: torch.dtype) -> tuple[torch.qscheme, int, int]:
+    """An activation's qscheme, and its least and greatest integer."""
+    if dtype == torch.int16:
+        return torch.per_tensor_symmetric, -INT16_MAX, INT16_MAX
+    return torch.per_tensor_affine, INT8_MIN, INT8_MAX
+
+
+def affine_parameters(low: float, high: float, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The scale and zero point that cover a range, and hold zero exactly."""
+    if dtype == torch.int16:
+        scale = max(-low, high) * _WIDE_HEADROOM / INT16_MAX
+        return torch.tensor([max(scale, LEAST_SCALE) if scale else _IDLE_SCALE]), torch.tensor([0])
     low, high = min(low, 0.0), max(high, 0.0)
     scale = max((high - low) / _STEPS, LEAST_SCALE) if high > low else _IDLE_SCALE
     zero_point = min(INT8_MIN + round(-low / scale), INT8_MAX)
@@ -105,7 +119,7 @@ class RangeObserver(ObserverBase):
 
     def __init__(self, dtype: torch.dtype = torch.int8, **_: Any) -> None:
         super().__init__(dtype)
-        self.qscheme, self.quant_min, self.quant_max = torch.per_tensor_affine, INT8_MIN, INT8_MAX
+        self.qscheme, self.quant_min, self.quant_max = limits_of(dtype)
         #: A shared observer sees several tensors of each sample.
         self.calls_per_sample = 1
         #: The calls within a sample, each with an axis, whose channels are to be described.
@@ -169,7 +183,9 @@ class RangeObserver(ObserverBase):
     def _typical_octaves(self) -> dict[int, _Octave]:
         exponents = sorted(self._octaves)
         octaves = [self._octaves[exponent] for exponent in exponents]
-        count = sum(octave.samples for octave in octaves) * self.drops_outliers
+        count = sum(octave.samples for octave in octaves) * (
+            self.drops_outliers and self.dtype == torch.int8
+        )
         allowed = max(_OUTLIER_SHARE * count, count >= _OUTLIER_AMONG)
         for kept in range(1, len(octaves)):
             is_few = sum(octave.samples for octave in octaves[kept:]) <= allowed
@@ -181,6 +197,8 @@ class RangeObserver(ObserverBase):
         octaves = self._typical_octaves()
         if not octaves:
             return 0.0, 0.0
+        if self.dtype == torch.int16:
+            return 0.0, max(octave.peak for octave in octaves.values())
         centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
         counts = torch.cat([octave.counts for octave in octaves.values()])
         values = torch.cat([centres * 2.0**exponent for exponent in octaves])[counts > 0]
@@ -195,7 +213,7 @@ class RangeObserver(ObserverBase):
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
         if self.drops_outliers not in self._chosen:
             self._chosen[self.drops_outliers] = self._choose_range()
-        return affine_parameters(*self._chosen[self.drops_outliers])
+        return affine_parameters(*self._chosen[self.drops_outliers], self.dtype)
 
 
 class WeightObserver(ObserverBase):
@@ -219,3 +237,16 @@ class WeightObserver(ObserverBase):
             peaks = peaks.amax(0, keepdim=True)
         scales = (peaks / INT8_MAX).clamp(min=LEAST_SCALE)
         return scales, torch.zeros(len(scales), dtype=torch.int64)
+
+
+class HalfObserver(ObserverBase):
+    """Marks a weight that `convert` stores as fp16. It has no parameters to choose."""
+
+    def __init__(self, **_: Any) -> None:
+        super().__init__(torch.float16)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        return torch.ones(1), torch.zeros(1, dtype=torch.int64)

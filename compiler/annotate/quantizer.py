@@ -11,16 +11,22 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import quantizer as pt2e
 
-from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN, INT32_MAX, INT32_MIN
+from stagewise.backends.arithmetic import DTYPES, INT8_MAX, INT32_MAX, INT32_MIN
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops._declaration import Role
-from stagewise.compiler.annotate.observers import RangeObserver, WeightObserver
+from stagewise.compiler.annotate.observers import (
+    HalfObserver,
+    RangeObserver,
+    WeightObserver,
+    limits_of,
+)
 from stagewise.compiler.annotate.selection import Selected, select
 from stagewise.compiler.annotate.simulators import RangeSimulator, WeightSimulator
-from stagewise.compiler.graph.nodes import value_of
+from stagewise.compiler.graph.nodes import is_float, value_of
 from stagewise.compiler.graph.origin import origin_of
-
-SCHEMES = ("int8", "int8_per_tensor", "float")
+from stagewise.compiler.graph.patterns import Pattern
+from stagewise.compiler.graph.schemes import SCHEMES, Scheme
+from stagewise.compiler.graph.state import state_nodes
 
 Key = str | type[nn.Module]
 _ANNOTATION = "quantization_annotation"
@@ -40,7 +46,7 @@ class Quantizer(pt2e.Quantizer):
             raise CompileError("annotate", "overrides must map module paths or types to schemes.")
         self._scheme, self._overrides = scheme, dict(overrides or {})
         for name in (scheme, *self._overrides.values()):
-            if name not in SCHEMES:
+            if not isinstance(name, str) or name not in SCHEMES:
                 raise CompileError(
                     "annotate", f"unknown scheme {name!r}. Choose from: {', '.join(SCHEMES)}."
                 )
@@ -74,11 +80,14 @@ class Quantizer(pt2e.Quantizer):
         return f"Quantizer({self._scheme!r}{f', overrides={{{entries}}}' if entries else ''})"
 
     def annotate(self, model: GraphModule) -> GraphModule:
-        schemes = self._schemes(model)
+        schemes = {node: SCHEMES[name] for node, name in self._schemes(model).items()}
         for node, scheme in schemes.items():
             node.meta["scheme"] = scheme
-        for each in select(model.graph, schemes):
-            _annotate(each, schemes[each.pattern.node], bool(model.meta.get("training")))
+        training = bool(model.meta.get("training"))
+        selected = select(model.graph, schemes)
+        for each in selected:
+            _annotate(each, schemes[each.pattern.node], training)
+        _annotate_state(model, [each for each in selected if not each.pattern.op.keeps_float])
         return model
 
     def validate(self, model: GraphModule) -> None:
@@ -141,30 +150,40 @@ def _show(key: Key) -> str:
     return repr(key) if isinstance(key, str) else key.__name__
 
 
-def _annotate(selected: Selected, scheme: str, training: bool) -> None:
-    pattern, node = selected.pattern, selected.pattern.node
-    activation = pt2e.QuantizationSpec(
-        torch.int8,
-        RangeSimulator if training else RangeObserver,
-        INT8_MIN,
-        INT8_MAX,
-        torch.per_tensor_affine,
-    )
-    operands = list(pattern.operands(Role.OBSERVED, Role.SHARED))
-    output: Any = pt2e.SharedQuantizationSpec((operands[0], node)) if pattern.shares else activation
-    inputs = dict.fromkeys(operands, output) | {operands[0]: activation}
+def _note(node: Node) -> Any:
+    return node.meta.setdefault(_ANNOTATION, pt2e.QuantizationAnnotation(_annotated=True))
 
+
+def _activation(bits: int, training: bool) -> Any:
+    qscheme, low, high = limits_of(DTYPES[bits])
+    observer = RangeSimulator if training else RangeObserver
+    return pt2e.QuantizationSpec(DTYPES[bits], observer, low, high, qscheme)
+
+
+def _weight(pattern: Pattern, scheme: Scheme, training: bool) -> Any:
+    if scheme.weights == torch.float16:
+        return pt2e.QuantizationSpec(torch.float16, HalfObserver)
+    qscheme = torch.per_channel_symmetric if scheme.per_channel else torch.per_tensor_symmetric
+    axis = pattern.op.weights.axis(pattern.call)
+    observer = (WeightSimulator if training else WeightObserver).with_args(axis=axis)
+    return pt2e.QuantizationSpec(torch.int8, observer, -INT8_MAX, INT8_MAX, qscheme, axis)
+
+
+def _annotate(selected: Selected, scheme: Scheme, training: bool) -> None:
+    pattern, node = selected.pattern, selected.pattern.node
+    inputs = _note(node).input_qspec_map
+    if not pattern.op.keeps_float:
+        output = own = _activation(node.meta["bits"], training)
+        inputs.update(dict.fromkeys(pattern.operands(Role.OBSERVED), own))
+        if shared := list(pattern.operands(Role.SHARED)):
+            output = pt2e.SharedQuantizationSpec((shared[0], node))
+            inputs.update(dict.fromkeys(shared, output) | {shared[0]: own})
+        _note(selected.last).output_qspec = output
     for weight in pattern.operands(Role.WEIGHT):
-        per_channel = scheme == "int8"
-        qscheme = torch.per_channel_symmetric if per_channel else torch.per_tensor_symmetric
-        observer = WeightSimulator if training else WeightObserver
-        axis = pattern.op.weights.axis(pattern.call)
-        inputs[weight] = pt2e.QuantizationSpec(
-            torch.int8, observer.with_args(axis=axis), -INT8_MAX, INT8_MAX, qscheme, axis
-        )
+        inputs[weight] = _weight(pattern, scheme, training)
         for bias in pattern.operands(Role.BIAS):
             inputs[bias] = pt2e.DerivedQuantizationSpec(
-                [(operands[0], node), (weight, node)],
+                [(next(pattern.operands(Role.OBSERVED)), node), (weight, node)],
                 partial(_bias_parameters, channels=len(value_of(bias))),
                 torch.int32,
                 INT32_MIN,
@@ -173,9 +192,18 @@ def _annotate(selected: Selected, scheme: str, training: bool) -> None:
                 ch_axis=0,
             )
 
-    node.meta[_ANNOTATION] = pt2e.QuantizationAnnotation(inputs, _annotated=True)
-    annotation = pt2e.QuantizationAnnotation(_annotated=True)
-    selected.last.meta.setdefault(_ANNOTATION, annotation).output_qspec = output
+
+def _annotate_state(model: GraphModule, selected: Sequence[Selected]) -> None:
+    """A state is integer where an integer op writes it, or where only such ops read it. What is
+    stored and what is read share one scale, so that it is rounded once."""
+    results, ops = {each.last for each in selected}, {each.pattern.node for each in selected}
+    for read, write in state_nodes(model):
+        (value,) = write.all_input_nodes
+        neighbours = [value] if value in results else list(read.users)
+        if value in results or (neighbours and ops.issuperset(neighbours) and is_float(read)):
+            bits = max(each.meta["bits"] for each in neighbours)
+            _note(read).output_qspec = _activation(bits, bool(model.meta.get("training")))
+            _note(write).input_qspec_map[value] = pt2e.SharedQuantizationSpec(read)
 
 
 def _bias_parameters(observers: Sequence[Any], channels: int) -> tuple[Tensor, Tensor]:

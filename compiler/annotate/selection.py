@@ -7,8 +7,10 @@ from torch.fx import Graph, Node
 
 from stagewise.backends.ops._declaration import Role
 from stagewise.compiler.annotate.sensitive import sensitive_values
-from stagewise.compiler.graph.nodes import is_static, readers
-from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern
+from stagewise.compiler.graph.nodes import is_input, is_static, readers
+from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern, mask_nodes
+from stagewise.compiler.graph.schemes import Scheme
+from stagewise.compiler.graph.state import is_state
 
 
 @dataclass(frozen=True)
@@ -18,26 +20,56 @@ class Selected:
     last: Node
 
 
-def select(graph: Graph, schemes: Mapping[Node, str]) -> list[Selected]:
-    sensitive = sensitive_values(graph)
+def select(graph: Graph, schemes: Mapping[Node, Scheme]) -> list[Selected]:
+    """Also notes each chosen node's width, as `meta["bits"]`."""
+    sensitive, masks = sensitive_values(graph), mask_nodes(graph)
     chosen: dict[Node, Selected] = {}
+    weights_only = []
     absorbed: set[Node] = set()
     for node, scheme in schemes.items():
-        if scheme == "float" or node in absorbed or is_static(node):
+        if not scheme.weights or node in absorbed or node in masks or is_static(node):
             continue
-        pattern = find_pattern(node)
+        node.meta["bits"] = scheme.bits
+        pattern = find_pattern(node, keeps_float=not scheme.bits)
         if isinstance(pattern, str):
             continue
-        if node in sensitive:
+        if not scheme.bits:
+            weights_only.append(Selected(pattern, node))
+        elif node in sensitive:
             node.meta["float_reason"] = sensitive[node]
-            continue
-        last = pattern.result
-        for follower in pattern.followers():
-            if schemes[follower] == "float" or follower in sensitive:
-                break
-            absorbed.add(last := follower)
-        chosen[node] = Selected(pattern, last)
-    return _without_idle_movement(chosen)
+        else:
+            last = pattern.result
+            for follower in pattern.followers():
+                if schemes[follower].bits != scheme.bits or follower in sensitive:
+                    break
+                absorbed.add(last := follower)
+            chosen[node] = Selected(pattern, last)
+    integer = _without_idle_movement(chosen)
+    _settle_widths(integer)
+    return integer + weights_only
+
+
+def _settle_widths(selected: list[Selected]) -> None:
+    """An op that only passes values on takes its neighbours' width, whatever its own scheme."""
+    for each in selected:
+        if each.pattern.op.always_wide:
+            for node in (each.pattern.node, *each.pattern.operands(Role.OBSERVED)):
+                node.meta["bits"] = 16
+    known: dict[Node, int] = {}
+    unknown = []
+    for each in selected:
+        node = each.pattern.node
+        if each.pattern.shares and not each.pattern.op.always_wide:
+            widths = [known[x] for x in each.pattern.operands(Role.SHARED) if x in known]
+            if not widths:
+                unknown.append(each)
+                continue
+            node.meta["bits"] = max(widths)
+        known[each.last] = each.last.meta["bits"] = node.meta["bits"]
+    for each in reversed(unknown):
+        widths = [user.meta.get("bits", 0) for user in readers(each.last)]
+        width = max(widths, default=0) or each.pattern.node.meta["bits"]
+        each.pattern.node.meta["bits"] = each.last.meta["bits"] = width
 
 
 def _without_idle_movement(chosen: dict[Node, Selected]) -> list[Selected]:
@@ -56,11 +88,12 @@ def _without_idle_movement(chosen: dict[Node, Selected]) -> list[Selected]:
     # With no float op before it, movement that ends at an output is integer too.
     from_inputs: set[Node] = set()
     for node in movers:
-        if all(s.op == "placeholder" or s in from_inputs or s in integer for s in sources(node)):
+        if all(is_input(s) or s in from_inputs or s in integer for s in sources(node)):
             from_inputs.add(node)
     for node in reversed(movers):
         if all(
-            quantizes(user, node) or (user.op == "output" and node in from_inputs)
+            quantizes(user, node)
+            or ((user.op == "output" or is_state(user)) and node in from_inputs)
             for user in readers(node)
         ):
             kept.add(node)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from torch.fx import Graph, Node
 
 from stagewise.backends.ops._declaration import Role
+from stagewise.backends.ops.softmax import MASKED
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -16,9 +17,6 @@ from stagewise.compiler.graph.nodes import (
     op_name,
 )
 from stagewise.compiler.graph.patterns import Pattern, find_pattern
-
-#: At or below this, a constant is taken for a mask.
-MASKED = -1e4
 
 _SOFTMAXES = (aten.softmax.int, aten.log_softmax.int, aten._safe_softmax.default)
 _FILLS = ("masked_fill", "where", "pad", "full", "full_like", "scalar_tensor")
@@ -50,7 +48,9 @@ def _moves_data(node: Node) -> bool:
 def _is_arithmetic(node: Node) -> bool:
     """An op with no weights. A ReLU ends a chain, since its zero is exact."""
     pattern = _op_of(node)
-    has_weights = pattern is None or any(pattern.operands(Role.WEIGHT))
+    has_weights = (
+        pattern is None or any(pattern.operands(Role.WEIGHT)) or pattern.op.name == "matmul"
+    )
     return (op_name(node) in _ARITHMETIC or not has_weights) and not calls(node, aten.relu.default)
 
 

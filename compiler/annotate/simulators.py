@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torchao.quantization.pt2e import FakeQuantizeBase
 
-from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN
-from stagewise.compiler.annotate.observers import WeightObserver, affine_parameters
+from stagewise.backends.arithmetic import INT8_MAX
+from stagewise.compiler.annotate.observers import WeightObserver, affine_parameters, limits_of
 
 #: How far each batch moves the range, once the first batches have been averaged.
 _MOMENTUM = 0.01
@@ -26,10 +26,10 @@ class RangeSimulator(FakeQuantizeBase):
     range: Tensor
     samples: Tensor
 
-    def __init__(self, **_: Any) -> None:
+    def __init__(self, dtype: torch.dtype, **_: Any) -> None:
         super().__init__()
-        self.dtype, self.qscheme = torch.int8, torch.per_tensor_affine
-        self.quant_min, self.quant_max = INT8_MIN, INT8_MAX
+        self.dtype = dtype
+        self.qscheme, self.quant_min, self.quant_max = limits_of(dtype)
         #: A shared observer sees several tensors of each batch.
         self.calls_per_sample = 1
         self.register_buffer("range", torch.zeros(2))
@@ -47,7 +47,9 @@ class RangeSimulator(FakeQuantizeBase):
         if not seen or not self.fake_quant_enabled[0] or not self.is_finite:
             return x
         scale, zero_point = self.calculate_qparams()
-        return _simulate(x, scale[0], INT8_MIN - int(zero_point), INT8_MAX - int(zero_point))
+        return _simulate(
+            x, scale[0], self.quant_min - int(zero_point), self.quant_max - int(zero_point)
+        )
 
     def _observe(self, x: Tensor) -> None:
         self._pending.append(torch.stack(torch.aminmax(x)))
@@ -59,7 +61,8 @@ class RangeSimulator(FakeQuantizeBase):
             )
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
-        return affine_parameters(*self.range.tolist())
+        low, high = self.range.tolist()
+        return affine_parameters(low, high, self.dtype)
 
 
 class WeightSimulator(FakeQuantizeBase):

@@ -10,10 +10,11 @@ from torchao.quantization.pt2e.quantizer import Quantizer
 from stagewise.backends.errors import CompileError
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.halves import store_halves
 from stagewise.compiler.convert.ranges import drop_outliers, warn_of_lost_values
 from stagewise.compiler.convert.weights import fit_accumulators, store_quantized
 from stagewise.compiler.graph.constants import evaluate, finish_folding, fold_constants
-from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.modules import clone, fresh_copy
 from stagewise.compiler.graph.nodes import (
     attribute,
     is_static,
@@ -45,7 +46,7 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
             f"{', or train annotated.module in train mode' * annotated.training}.",
         )
     annotated.check_finite("convert", "in the data that the observers saw")
-    module = clone(annotated.module).requires_grad_(False).eval()
+    module = fresh_copy(annotated.module).requires_grad_(False).eval()
     module.meta["training"] = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
     fired += run_rewrites(
@@ -53,6 +54,7 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     )
     warn_of_lost_values(module)
     _observe_constants(module)
+    fired += run_rewrites("convert", module, (store_halves,))
     for node in module.graph.nodes:
         # They name nodes of the graph that this one was copied from.
         node.meta.pop("quantization_annotation", None)

@@ -16,6 +16,7 @@ from stagewise.compiler.graph.nodes import aten, attribute, call_of, calls, valu
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.schemes import scheme_of
 
 #: Fewer samples say too little about single channels.
 _LEAST_SAMPLES = 16
@@ -37,7 +38,7 @@ class _Layer:
 
     @classmethod
     def at(cls, node: Node) -> "_Layer | None":
-        pattern = find_pattern(node) if node.target in WEIGHTED else None
+        pattern = find_pattern(node) if node.target in WEIGHTED and scheme_of(node).bits else None
         if not isinstance(pattern, Pattern):
             return None
         (x,), (weight,) = pattern.operands(Role.OBSERVED), pattern.operands(Role.WEIGHT)
@@ -57,7 +58,8 @@ class _Layer:
     @property
     def can_rescale(self) -> bool:
         per_channel = attribute(self.weight).qscheme == torch.per_channel_symmetric
-        return per_channel and self.pattern.node.target not in TRANSPOSED
+        is_int8 = attribute(self.x).dtype == torch.int8
+        return per_channel and is_int8 and self.pattern.node.target not in TRANSPOSED
 
     def by_channel(self, weight: Tensor) -> Tensor:
         """As [group, output channel, input channel, tap]."""

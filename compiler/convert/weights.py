@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from stagewise.backends.arithmetic import ACTIVATION_SPAN, INT32_MAX, INT32_MIN
+from stagewise.backends.arithmetic import INT32_MAX, INT32_MIN, SPANS
 from stagewise.backends.ops._declaration import Role
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
@@ -12,6 +12,7 @@ from stagewise.compiler.graph.nodes import attribute, call_of, calls, is_constan
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.quantized import ALL_DEQUANTIZE, DEQUANTIZE, DEQUANTIZE_CHANNELS
 from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.schemes import scheme_of
 
 
 def _before_quantization(node: Node) -> Tensor:
@@ -24,7 +25,7 @@ def _before_quantization(node: Node) -> Tensor:
 def fit_accumulators(node: Node, editor: Editor) -> bool:
     """Gives each call its own int32 bias, and widens weight scales until no sum can overflow."""
     pattern = find_pattern(node)
-    if isinstance(pattern, str):
+    if isinstance(pattern, str) or not scheme_of(node).bits:
         return False
     (x,), (weight,) = pattern.operands(Role.OBSERVED), pattern.operands(Role.WEIGHT)
     affine = quantized.affine_of(x, DEQUANTIZE)
@@ -32,7 +33,7 @@ def fit_accumulators(node: Node, editor: Editor) -> bool:
         return False
     bias = next(pattern.operands(Role.BIAS), None)
     biases = torch.zeros(()) if bias is None else _before_quantization(bias)
-    values, scales, by_filter = _fit(pattern, weight, biases / affine.scale)
+    values, scales, by_filter = _fit(pattern, weight, biases / affine.scale, SPANS[affine.bits])
 
     options = dict(call_of(weight).args, input=values.to(torch.int8))
     del options["out_dtype"]
@@ -51,7 +52,9 @@ def fit_accumulators(node: Node, editor: Editor) -> bool:
     return True
 
 
-def _fit(pattern: Pattern, weight: Node, biases: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _fit(
+    pattern: Pattern, weight: Node, biases: Tensor, span: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """The integer weight, its scales as they are stored, and the scale of each filter."""
     call, real = call_of(weight), _before_quantization(weight)
     if weight.target is DEQUANTIZE:
@@ -70,7 +73,7 @@ def _fit(pattern: Pattern, weight: Node, biases: Tensor) -> tuple[Tensor, Tensor
             (real / scales.reshape(along)).round_().clamp_(call["quant_min"], call["quant_max"])
         )
         magnitudes = pattern.op.weights.filters(pattern.call, values).flatten(1).abs().sum(1)
-        over = magnitudes * ACTIVATION_SPAN + (biases / scales[owners]).abs() + 1 > INT32_MAX
+        over = magnitudes * span + (biases / scales[owners]).abs() + 1 > INT32_MAX
         if not over.any():
             return values, scales, scales[owners]
         scales[owners[over].unique()] *= 1.25

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stagewise.compiler.decompose import attention, batch_norm, canonical, movement
+from stagewise.compiler.decompose import attention, batch_norm, canonical, movement, updates
 from stagewise.compiler.decompose.capture import capture
 from stagewise.compiler.decompose.functional import make_functional
 from stagewise.compiler.graph.constants import fold_constants
@@ -14,9 +14,13 @@ from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage
 
 REWRITES = (
+    attention.split_attention,
+    attention.split_baddbmm,
+    updates.copy_to_its_source,
+    updates.updates_to_cat,
+    updates.index_put_to_index_copy,
     canonical.remove_copies,
     canonical.remove_dropout,
-    attention.split_attention,
     fold_constants,
     canonical.rename_aliases,
     canonical.split_glu,
@@ -26,6 +30,8 @@ REWRITES = (
     canonical.spell_out_padding,
     canonical.matmul_to_linear,
     canonical.inline_scalars,
+    attention.softmax_over_last_axis,
+    attention.recognize_rms_norm,
     canonical.divide_to_multiply,
     movement.stack_to_cat,
     movement.drop_empty_parts,
@@ -37,6 +43,7 @@ REWRITES = (
     movement.views_to_reshape,
     movement.read_sizes_from_inputs,
     movement.remove_idle_movement,
+    attention.fold_masks_into_softmax,
     canonical.fold_added_bias,
     batch_norm.fold_batch_norm,
     batch_norm.batch_norm_to_depthwise,

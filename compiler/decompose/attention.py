@@ -1,51 +1,51 @@
-"""Splits `scaled_dot_product_attention` into matmul, softmax and matmul."""
+"""One form for attention, however it was written: matmul, a softmax that takes its mask, matmul."""
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends.errors import CompileError
-from stagewise.compiler.graph.nodes import aten, call_of, value_of
+from stagewise.backends.ops.softmax import MASKED, masked_softmax
+from stagewise.compiler.graph.nodes import (
+    aten,
+    attribute,
+    call_of,
+    calls,
+    is_constant,
+    is_float,
+    is_tensor,
+    value_of,
+)
 from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
-from stagewise.compiler.graph.sizes import is_dynamic, size_argument, size_arguments
+from stagewise.compiler.graph.sizes import is_dynamic, size_arguments
 
 
 @rewrite(aten.scaled_dot_product_attention.default)
 def split_attention(node: Node, editor: Editor) -> Node:
     call = call_of(node)
     query, key, value, mask = (call[name] for name in ("query", "key", "value", "attn_mask"))
-    *_, rows, depth = call.shape("query")
+    depth, dtype = call.shape("query")[-1], value_of(node).dtype
     if call["scale"] is None and is_dynamic(depth):
         raise CompileError(
-            "decompose",
-            f"the attention {origin_of(node)} has a dynamic head size. Pass its scale.",
+            "decompose", f"the attention {origin_of(node)} has a dynamic head size. Pass its scale."
         )
     if call["enable_gqa"]:
         key, value = (_repeat_heads(editor, x, call.shape("query")[-3]) for x in (key, value))
-
     scores = editor.call(aten.matmul.default, query, editor.call(aten.transpose.int, key, -2, -1))
     scale = 1 / math.sqrt(depth) if call["scale"] is None else call["scale"]
-    scores = editor.call(aten.mul.Tensor, scores, scale)
-    if call["is_causal"]:
-        future = _future(editor, rows, call.shape("key")[-2])
-        scores = editor.call(aten.masked_fill.Scalar, scores, future, -math.inf)
-    if mask is None:
-        return editor.call(aten.matmul.default, editor.call(aten.softmax.int, scores, -1), value)
-
-    if value_of(mask).dtype == torch.bool:
-        hidden = editor.call(aten.logical_not.default, mask)
-        scores = editor.call(aten.masked_fill.Scalar, scores, hidden, -math.inf)
-        visible = mask
-    else:
-        scores = editor.call(aten.add.Tensor, scores, mask)
-        visible = editor.call(aten.ne.Scalar, mask, -math.inf)
-    # A row with nothing to attend to gives zeros, as in torch, where softmax would give NaN.
-    empty = editor.call(aten.logical_not.default, editor.call(aten.any.dim, visible, -1, True))
-    weights = editor.call(aten.softmax.int, scores, -1)
-    weights = editor.call(aten.masked_fill.Scalar, weights, empty, 0.0)
-    return editor.call(aten.matmul.default, weights, value)
+    if scale <= 0:
+        scores, scale = editor.call(aten.mul.Tensor, scores, scale), 1.0
+    # Casts to the same dtype are removed later.
+    scores = editor.call(aten.to.dtype, scores, torch.float32)
+    mask = editor.call(aten.to.dtype, mask, torch.float32) if mask and is_float(mask) else mask
+    weights = editor.call(masked_softmax, scores, mask, scale, call["is_causal"])
+    return editor.call(aten.matmul.default, editor.call(aten.to.dtype, weights, dtype), value)
 
 
 def _repeat_heads(editor: Editor, x: Node, heads: int) -> Node:
@@ -56,9 +56,149 @@ def _repeat_heads(editor: Editor, x: Node, heads: int) -> Node:
     return editor.call(aten.reshape.default, repeated, [*batch, heads, length, depth])
 
 
-def _future(editor: Editor, rows: int, columns: int) -> Node:
-    row, column = (
-        editor.call(aten.arange.default, size_argument(editor, size), device=torch.device("cpu"))
-        for size in (rows, columns)
-    )
-    return editor.call(aten.gt.Tensor, column, editor.call(aten.unsqueeze.default, row, 1))
+@rewrite(aten.baddbmm.default)
+def split_baddbmm(node: Node, editor: Editor) -> Node | None:
+    added, a, b, beta, alpha = call_of(node).args.values()
+    if beta != 1:
+        return None
+    product = editor.call(aten.matmul.default, a, b)
+    product = product if alpha == 1 else editor.call(aten.mul.Tensor, product, alpha)
+    return editor.call(aten.add.Tensor, product, added)
+
+
+@rewrite(aten.softmax.int, aten.log_softmax.int)
+def softmax_over_last_axis(node: Node, editor: Editor) -> Node | None:
+    x, dim, dtype = call_of(node).args.values()
+    if not value_of(x).dim() or dim % value_of(x).dim() == value_of(x).dim() - 1:
+        return None
+    result = editor.call(node.target, editor.call(aten.movedim.int, x, dim, -1), -1, dtype)  # type: ignore[arg-type]
+    return editor.call(aten.movedim.int, result, -1, dim)
+
+
+@dataclass(frozen=True)
+class _Mask:
+    """A float tensor to add times `factor`, or a bool one that leaves `factor` where it hides."""
+
+    tensor: Node
+    factor: float
+    hides_where: bool | None = None
+
+
+@rewrite(aten.softmax.int)
+def fold_masks_into_softmax(node: Node, editor: Editor) -> Node | None:
+    """The scaling and masking of scores move into the softmax, so no masked score is a value."""
+    scores, scale, masks = node.all_input_nodes[0], 1.0, []
+    if (
+        not value_of(node).dim()
+        or value_of(scores).dtype != torch.float32
+        or value_of(node).dtype != torch.float32
+    ):
+        return None
+    while len(scores.users) == 1 and (step := _peel(scores, scale)):
+        if value_of(step[0]).dtype != torch.float32 or not _same_shape(step[0], node):
+            break
+        scores, scale, mask = step
+        masks += [mask] if mask else []
+    if scores is node.all_input_nodes[0]:
+        return None
+    return editor.call(masked_softmax, scores, _combine(editor, masks), scale, False)
+
+
+def _same_shape(a: Node, b: Node) -> bool:
+    return statically_known_true(sym_eq(tuple(value_of(a).shape), tuple(value_of(b).shape)))
+
+
+def _number(argument: Any) -> Any:
+    if is_constant(argument) and attribute(argument).numel() == 1:
+        return attribute(argument).item()
+    return argument if isinstance(argument, int | float) else None
+
+
+def _peel(node: Node, scale: float) -> tuple[Node, float, _Mask | None] | None:
+    """The scores before this node, their scale in the softmax, and the mask that it applies."""
+    if calls(node, aten.mul.Tensor, aten.div.Tensor) and (factor := _number(node.args[1]) or 0) > 0:
+        return (
+            node.all_input_nodes[0],
+            scale * factor ** (1 if node.target is aten.mul.Tensor else -1),
+            None,
+        )
+    if calls(node, aten.masked_fill.Scalar, aten.masked_fill.Tensor):
+        scores, mask, fill = node.args
+        return _filled(scores, scale, mask, fill, True)
+    if calls(node, aten.where.self, aten.where.ScalarOther, aten.where.ScalarSelf):
+        mask, kept, other = node.args
+        return _filled(kept, scale, mask, other, False) or _filled(other, scale, mask, kept, True)
+    if calls(node, aten.add.Tensor, aten.sub.Tensor) and all(map(is_tensor, node.args)):
+        scores, mask, alpha = call_of(node).args.values()
+        if node.target is aten.add.Tensor and alpha == 1 and _is_computed(mask):
+            scores, mask = mask, scores
+        if not _is_computed(mask) and value_of(mask).dtype == torch.float32:
+            return (
+                scores,
+                scale,
+                _Mask(mask, scale * alpha * (1 if node.target is aten.add.Tensor else -1)),
+            )
+    return None
+
+
+def _filled(scores: Any, scale: float, mask: Any, fill: Any, where: bool) -> Any:
+    hides = is_tensor(scores) and (_number(fill) or 0) * scale <= MASKED
+    return (scores, scale, _Mask(mask, _number(fill) * scale, where)) if hides else None
+
+
+def _is_computed(node: Node) -> bool:
+    """Whether float values reach it from a layer or a matmul."""
+    seen, stack = set(), [node]
+    while stack:
+        if calls(node := stack.pop(), *WEIGHTED, aten.matmul.default):
+            return True
+        if node not in seen and is_float(node):
+            seen.add(node)
+            stack += node.all_input_nodes
+    return False
+
+
+def _combine(editor: Editor, masks: list[_Mask]) -> Node | None:
+    if len(masks) == 1 and masks[0].factor == -math.inf and masks[0].hides_where is not None:
+        mask = masks[0]
+        return (
+            editor.call(aten.logical_not.default, mask.tensor) if mask.hides_where else mask.tensor
+        )
+    total = None
+    for mask in masks:
+        if mask.hides_where is None:
+            term = (
+                mask.tensor
+                if mask.factor == 1
+                else editor.call(aten.mul.Tensor, mask.tensor, mask.factor)
+            )
+        else:
+            values = [torch.tensor(0.0), torch.tensor(mask.factor)][
+                :: -1 if mask.hides_where else 1
+            ]
+            term = editor.call(aten.where.self, mask.tensor, *values)
+        total = term if total is None else editor.call(aten.add.Tensor, total, term)
+    return total
+
+
+@rewrite(aten.mul.Tensor, aten.div.Tensor)
+def recognize_rms_norm(node: Node, editor: Editor) -> Node | None:
+    """`x * rsqrt(mean(x**2) + eps)`, as language models spell it."""
+    root = aten.rsqrt.default if node.target is aten.mul.Tensor else aten.sqrt.default
+    for x, factor in (node.args, node.args[::-1])[: 1 + (node.target is aten.mul.Tensor)]:
+        if not calls(factor, root) or not calls(total := factor.args[0], aten.add.Tensor):  # type: ignore[union-attr]
+            continue
+        mean, eps, alpha = call_of(total).args.values()  # type: ignore[arg-type]
+        if not isinstance(eps, float) or alpha != 1 or not calls(mean, aten.mean.dim):
+            continue
+        square, dims, keepdim, _ = call_of(mean).args.values()
+        spellings = {
+            aten.pow.Tensor_Scalar: (x, 2),
+            aten.square.default: (x,),
+            aten.mul.Tensor: (x, x),
+        }
+        *batch, size = value_of(node).shape
+        is_last = keepdim and list(dims or ()) in ([-1], [len(batch)]) and not is_dynamic(size)
+        if is_last and square.args == spellings.get(square.target):
+            return editor.call(aten.rms_norm.default, x, [int(size)], None, eps)
+    return None

@@ -26,6 +26,7 @@ from stagewise.compiler.decompose.torchscript import (
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.graph.rewrite import Editor
+from stagewise.compiler.graph.symbolic import whole_recurrent_layers
 from stagewise.compiler.stage import Stage
 
 
@@ -99,7 +100,7 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
             )
         return model
     try:
-        with _eval_mode(model), preserve_node_meta():
+        with _eval_mode(model), preserve_node_meta(), whole_recurrent_layers():
             inputs, kwargs = prepare_examples(model, inputs, kwargs, dynamic_shapes)
             return torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:

@@ -10,10 +10,12 @@ from torch._decomp import get_decompositions
 from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileError, CompileWarning, first_line
+from stagewise.compiler.decompose.recurrent import split_recurrent_cells, split_recurrent_layers
 from stagewise.compiler.graph.modules import as_exported_program, clone
-from stagewise.compiler.graph.nodes import aten, call_of, op_name, schema_of
+from stagewise.compiler.graph.nodes import aten, attribute, call_of, op_name, schema_of, value_of
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
+from stagewise.compiler.graph.state import State
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
@@ -103,22 +105,30 @@ def drop_metadata_assertions(node: Node, editor: Editor) -> bool:
 
 
 @rewrite(aten.copy_.default)
-def drop_write_backs(node: Node, editor: Editor) -> Node:
-    """A program leaves its caller's inputs alone, even where the model wrote to them."""
-    written = node.all_input_nodes[0]
-    if written.op == "get_attr":
-        raise CompileError(
-            "decompose",
-            f"the model updates {written.target} {origin_of(node.all_input_nodes[-1])}, and "
-            "Stagewise keeps no state between calls. Make it an input and an output instead.",
-        )
-    return node.all_input_nodes[-1]
+def settle_write_backs(node: Node, editor: Editor) -> Node:
+    """A buffer that is written becomes a state. A program leaves its caller's inputs alone, even
+    where the model wrote to them."""
+    written, value = node.all_input_nodes[0], node.all_input_nodes[-1]
+    if written.op != "get_attr":
+        return value
+    name = editor.submodule(State(attribute(written)), str(written.target).replace(".", "_"))
+    value = editor.call(aten.copy.default, written, value)
+    editor.add("call_module", name, (value,)).meta["val"] = value_of(written)
+    editor.visit(next(each for each in editor.graph.nodes if each.op != "placeholder"))
+    read = editor.add("call_module", name)
+    read.meta["val"] = value_of(written)
+    for each in editor.graph.find_nodes(op="get_attr"):
+        if each.target == written.target:
+            editor.replace(each, read)
+    return value
 
 
 def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
     """Retraces only a graph that needs it, since that is the slowest step of the stage."""
     eval_mode = (mark_dropout, use_running_statistics, undo_statistics_updates, drop_batch_counters)
-    fired = run_rewrites("decompose", module, eval_mode)
+    fired = run_rewrites(
+        "decompose", module, (*eval_mode, split_recurrent_layers, split_recurrent_cells)
+    )
     if any(map(_needs_retrace, module.graph.nodes)):
         try:
             program = as_exported_program(module, keep_fixed_inputs=True).run_decompositions(
@@ -132,7 +142,7 @@ def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
         retraced.graph.set_codegen(module.graph._codegen)
         retraced.meta, retraced.training = module.meta, module.training
         module = clone(retraced, own_tensors=False)
-    fired += run_rewrites("decompose", module, (drop_write_backs, drop_metadata_assertions))
+    fired += run_rewrites("decompose", module, (settle_write_backs, drop_metadata_assertions))
     return module, fired
 
 

@@ -15,6 +15,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from stagewise.compiler.graph.nodes import attribute, value_of
+from stagewise.compiler.graph.state import reset_state, state_nodes
+
+#: Starts the name of each state's input in an `ExportedProgram`.
+STATE_PREFIX = "kept_"
 
 
 def fake_mode_of(graph: Graph) -> Any:
@@ -30,6 +34,13 @@ def inputs_of(graph: Graph) -> list[Node]:
 
 def outputs_of(graph: Graph) -> list[Any]:
     return list(graph.output_node().args[0])  # type: ignore[arg-type]
+
+
+def fresh_copy(module: GraphModule) -> GraphModule:
+    """What a stage works on: a copy with its state at the initial values."""
+    result = clone(module)
+    reset_state(result)
+    return result
 
 
 def _copy_graph(source: Graph) -> tuple[Graph, dict[Node, Node]]:
@@ -96,9 +107,27 @@ def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> Expo
         if not node.users:
             graph.erase_node(node)
 
+    results, written = [], []
+    for read, write in state_nodes(module):
+        name, value = f"{read.target}.value", copies[write].all_input_nodes[0]
+        with graph.inserting_before(user_inputs[0]):
+            buffer = graph.placeholder(STATE_PREFIX + read.name)
+        buffer.target, buffer.meta, state[name] = (
+            buffer.name,
+            copies[read].meta,
+            attribute(read).initial,
+        )
+        specs.append(gs.InputSpec(gs.InputKind.BUFFER, gs.TensorArgument(buffer.name), name, True))
+        results.append(gs.OutputSpec(gs.OutputKind.BUFFER_MUTATION, _argument(value), name))
+        graph.erase_node(copies[write])
+        copies[read].replace_all_uses_with(buffer)
+        graph.erase_node(copies[read])
+        written.append(value)
+
     outputs = outputs_of(graph)
+    graph.output_node().args = ((*written, *outputs),)
     specs += [gs.InputSpec(gs.InputKind.USER_INPUT, _argument(n), None) for n in user_inputs]
-    results = [gs.OutputSpec(gs.OutputKind.USER_OUTPUT, _argument(n), None) for n in outputs]
+    results += [gs.OutputSpec(gs.OutputKind.USER_OUTPUT, _argument(n), None) for n in outputs]
     in_spec = pytree.tree_structure(((0,) * len(user_inputs), {}))
     out_spec = pytree.tree_structure((0,) * len(outputs))
     return ExportedProgram(

@@ -46,13 +46,18 @@ def is_constant(argument: Any) -> bool:
     return isinstance(tensor, Tensor) and not tensor.requires_grad
 
 
+def is_input(node: Node) -> bool:
+    """An input of the model, or the read of a state."""
+    return node.op == "placeholder" or (node.op == "call_module" and not node.args)
+
+
 def is_static(argument: Any) -> bool:
     """Whether it is known without the model's inputs, as a weight is."""
     seen: set[Node] = set()
     stack = [argument] if isinstance(argument, Node) else []
     while stack:
         node = stack.pop()
-        if node.op == "placeholder":
+        if is_input(node):
             return False
         if node not in seen:
             seen.add(node)
@@ -73,7 +78,9 @@ def call_of(node: Node) -> Call:
             arguments[parameter.name] = node.args[index]
         else:
             arguments[parameter.name] = node.kwargs.get(parameter.name, parameter.default_value)
-    return Call(node.target, arguments)
+    source = node.all_input_nodes[0] if node.all_input_nodes else node
+    is_wide = node.meta.get("bits") == 16 or any(x is torch.int16 for x in source.args)
+    return Call(node.target, arguments, 16 if is_wide else 8)
 
 
 def schema_of(node: Node) -> Any:

@@ -6,20 +6,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from stagewise.backends.arithmetic import INT32_MAX
 from stagewise.backends.ops import OPS, ops_covering
 from stagewise.backends.ops._declaration import MAX_RANK, Op, Role
 from stagewise.backends.ops._match import Call, upper_bound
+from stagewise.backends.ops.softmax import masked_softmax
 from stagewise.backends.signature import dtype_name
-from stagewise.compiler.graph.nodes import call_of, is_static, op_name, readers, value_of
+from stagewise.compiler.graph.nodes import (
+    aten,
+    call_of,
+    calls,
+    is_input,
+    is_static,
+    op_name,
+    readers,
+    value_of,
+)
 
 ACTIVATION_ROLES = (Role.OBSERVED, Role.SHARED)
-#: The ATen ops that have filters.
+#: Convolutions and linear layers.
 WEIGHTED = frozenset(
-    t for op in OPS.values() for t in op.covers if Role.WEIGHT in op.covers[t].values()
+    t for op in OPS.values() for t in op.covers if Role.BIAS in op.covers[t].values()
 )
 
 
@@ -64,10 +74,10 @@ class Pattern:
             last = follower
 
 
-def find_pattern(node: Node) -> Pattern | str:
+def find_pattern(node: Node, keeps_float: bool = False) -> Pattern | str:
     """The node's pattern, or why it has none."""
     reasons = []
-    for op in ops_covering(node.target):
+    for op in ops_covering(node.target, keeps_float):
         result = _tensor_result(node)
         if result is None:
             return "its indices are used"
@@ -77,6 +87,29 @@ def find_pattern(node: Node) -> Pattern | str:
             return pattern
         reasons.append(reason)
     return reasons[0] if reasons else f"Stagewise has no integer form of {op_name(node)}"
+
+
+def mask_nodes(graph: Graph) -> set[Node]:
+    """The nodes that only prepare a softmax's mask. They are never quantized, nor reported."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        users = readers(node)
+        feeds_masks = (
+            user in found
+            or (
+                calls(user, masked_softmax, OPS["softmax"].logical.overload)
+                and user.args[0] is not node
+            )
+            for user in users
+        )
+        if (
+            users
+            and all(feeds_masks)
+            and not calls(node, *WEIGHTED, aten.matmul.default)
+            and not is_input(node)
+        ):
+            found.add(node)
+    return found
 
 
 def _tensor_result(node: Node) -> Node | None:

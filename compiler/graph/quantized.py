@@ -20,10 +20,12 @@ ALL_DEQUANTIZE = (DEQUANTIZE, DEQUANTIZE_CHANNELS, _OPS.dequantize_per_tensor.te
 
 
 def affine_of(node: Any, target: Any) -> Affine | None:
-    """The int8 parameters of a per-tensor node of this target. uint8 is int8 moved by 128."""
+    """The parameters of a per-tensor node of this target. uint8 is int8 moved by 128."""
     if not calls(node, target):
         return None
     call = call_of(node)
+    if call["dtype"] == torch.int16 and call["zero_point"] == 0:
+        return Affine(call["scale"], 0, call["quant_min"], call["quant_max"], 16)
     if call["dtype"] not in (torch.int8, torch.uint8):
         return None
     move = INT8_MIN if call["dtype"] == torch.uint8 else 0

@@ -16,6 +16,7 @@ from stagewise.backends.ops._declaration import Form
 from stagewise.compiler.graph.modules import fake_mode_of
 from stagewise.compiler.graph.nodes import attribute, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of, set_origin
+from stagewise.compiler.graph.state import is_state
 
 #: Notes of torch's that other quantizers select nodes by.
 _INHERITED = ("nn_module_stack", "stack_trace", "torch_fn", "source_fn_stack", "scheme")
@@ -74,11 +75,14 @@ class Editor:
         self._added.add(node)
         return node
 
+    def fake(self, tensor: Tensor) -> Tensor:
+        return self._fake_mode.from_tensor(tensor.detach(), static_shapes=True)
+
     def infer(self, node: Node) -> None:
         """Compute a node's fake value from those of its arguments."""
         if node.op == "get_attr":
             if isinstance(tensor := attribute(node), Tensor):
-                node.meta["val"] = self._fake_mode.from_tensor(tensor.detach(), static_shapes=True)
+                node.meta["val"] = self.fake(tensor)
         elif callable(node.target):
             args, kwargs = map_arg((node.args, node.kwargs), value_of)
             with self._fake_mode, enable_python_dispatcher(), torch.no_grad():
@@ -101,7 +105,12 @@ class Editor:
         stack = [node]
         while stack:
             node = stack.pop()
-            if not node.users and not node._erased and node.op not in ("placeholder", "output"):
+            if (
+                not node.users
+                and not node._erased
+                and node.op not in ("placeholder", "output")
+                and not is_state(node)
+            ):
                 stack += node.all_input_nodes
                 self.graph.erase_node(node)
 

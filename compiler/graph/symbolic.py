@@ -16,7 +16,7 @@ from torch.fx.experimental import _config
 from stagewise.backends.ops._windows import pooled_sizes
 from stagewise.backends.quiet import quiet_libraries
 
-_MAX_POOL_1D = torch.ops.aten.max_pool1d.default
+aten = torch.ops.aten
 
 
 def _pooled_size(size: Any, taps: int, pad: int, _: int, step: int, gap: int, ceil: bool) -> Any:
@@ -31,19 +31,41 @@ def _max_pool_1d(
 
 
 @contextmanager
+def _composite(op: Any, function: Any) -> Iterator[None]:
+    with patch.dict(op.py_kernels, {torch._C.DispatchKey.CompositeImplicitAutograd: function}):
+        op._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            op._dispatch_cache.clear()
+
+
+@contextmanager
 def tracing_settings() -> Iterator[None]:
     """For the length of a stage. Like `torch.export`, it changes the whole process."""
-    composite = {torch._C.DispatchKey.CompositeImplicitAutograd: _max_pool_1d}
     with (
         quiet_libraries(),
         # torchao draws example tensors, which would move the user's random stream.
         torch.random.fork_rng(devices=[]),
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
-        patch.dict(_MAX_POOL_1D.py_kernels, composite),
+        _composite(aten.max_pool1d.default, _max_pool_1d),
     ):
-        _MAX_POOL_1D._dispatch_cache.clear()
-        try:
-            yield
-        finally:
-            _MAX_POOL_1D._dispatch_cache.clear()
+        yield
+
+
+def _recurrent_shapes(x: Tensor, first: Any, *options: Any) -> tuple[Tensor, ...]:
+    states, bidirectional = first if isinstance(first, list | tuple) else [first], options[-2]
+    output = x.new_empty((*x.shape[:2], states[0].shape[2] * (1 + bidirectional)))
+    return output, *map(torch.empty_like, states)
+
+
+@contextmanager
+def whole_recurrent_layers() -> Iterator[None]:
+    """For export alone, which would learn their shapes by running every step, and so fix the
+    length."""
+    with (
+        _composite(aten.lstm.input, _recurrent_shapes),
+        _composite(aten.gru.input, _recurrent_shapes),
+    ):
+        yield

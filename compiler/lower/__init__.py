@@ -11,7 +11,7 @@ from stagewise.backends.targets import resolve_target
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
 from stagewise.compiler.graph.constants import finish_folding, fold_constants
-from stagewise.compiler.graph.modules import clone
+from stagewise.compiler.graph.modules import clone, fresh_copy
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.lower import boundary, float_forms, layout
@@ -20,12 +20,15 @@ from stagewise.compiler.lower.emit import Emitted, emit, to_edge_program
 from stagewise.compiler.stage import Stage, expect
 
 REWRITES = (
+    float_forms.use_float_kernels,
+    float_forms.use_faster_kernels,
     layout.fold_padding,
     layout.pack_for_kernels,
     layout.cancel_permutes,
     layout.fold_permute_into_linear,
     layout.permutes_to_reshapes,
     float_forms.transpose_float_weights,
+    boundary.copy_aliased_state,
 )
 
 
@@ -64,7 +67,7 @@ def lower(
     float_ops = fused.float_ops if isinstance(fused, Fused) else []
     _report_float_ops(float_ops, strict)
 
-    module = clone(fused.module).requires_grad_(False).eval()
+    module = fresh_copy(fused.module).requires_grad_(False).eval()
     module.meta["training"] = False
     training_only = (finish_folding, fold_constants) if fused.training else ()
     fired = run_rewrites("lower", module, training_only)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops import OPS
@@ -11,10 +11,11 @@ from stagewise.backends.ops._match import upper_bound
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.interface import UNBOUNDED
 from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
-from stagewise.compiler.graph.nodes import calls, is_tensor, readers, value_of
+from stagewise.compiler.graph.nodes import aten, calls, is_tensor, readers, value_of
 from stagewise.compiler.graph.origin import origin_of, set_origin
-from stagewise.compiler.graph.rewrite import Editor
+from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import is_dynamic
+from stagewise.compiler.graph.state import is_state
 from stagewise.compiler.lower.layout import PERMUTE, PINNED, permute
 
 _QUANTIZE, _DEQUANTIZE = OPS["quantize"].logical.overload, OPS["dequantize"].logical.overload
@@ -52,9 +53,9 @@ def quantize_io(module: GraphModule, signature: Signature) -> Signature:
         users = readers(node)
         affines = {origin_of(user).affine if calls(user, _QUANTIZE) else None for user in users}
         if len(affines) == 1 and (affine := affines.pop()):
-            inputs[index] = replace(inputs[index], dtype=torch.int8, affine=affine)
+            inputs[index] = replace(inputs[index], dtype=affine.dtype, affine=affine)
             with fake_mode_of(module.graph):
-                node.meta["val"] = value_of(node).to(torch.int8)
+                node.meta["val"] = value_of(node).to(affine.dtype)
             set_origin(node, replace(origin_of(node), affine=affine))
             for user in users:
                 user.replace_all_uses_with(node)
@@ -66,7 +67,8 @@ def quantize_io(module: GraphModule, signature: Signature) -> Signature:
         if calls(results[position], _DEQUANTIZE):
             results[position] = results[position].args[0]
             affine = origin_of(results[position]).affine
-            outputs[index] = replace(outputs[index], dtype=torch.int8, affine=affine)
+            assert affine is not None
+            outputs[index] = replace(outputs[index], dtype=affine.dtype, affine=affine)
     module.graph.output_node().args = (tuple(results),)
 
     if not any(info.affine for info in (*inputs, *outputs)):
@@ -97,3 +99,21 @@ def read_channels_last(module: GraphModule, signature: Signature) -> None:
             set_origin(restored, origin_of(node))
             for user in users:
                 user.replace_input_with(node, restored)
+
+
+@rewrite()
+def copy_aliased_state(node: Node, editor: Editor) -> bool:
+    """The runtime overwrites a state before the call returns, and before it writes later ones."""
+    if node.op != "output" and not is_state(node):
+        return False
+    copied = False
+    for value in node.all_input_nodes:
+        base = value
+        while calls(base, aten.reshape.default):
+            base = base.all_input_nodes[0]
+        if is_state(base) or (base.op == "placeholder" and is_state(node)):
+            node.replace_input_with(
+                value, editor.call(PERMUTE, value, list(range(value_of(value).dim())))
+            )
+            copied = True
+    return copied

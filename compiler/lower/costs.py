@@ -7,9 +7,11 @@ from torch.fx import GraphModule, Node
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops._match import upper_bound
 from stagewise.backends.ops.conv import PLAIN, TRANSPOSED
+from stagewise.backends.ops.recurrent import recurrence
 from stagewise.compiler.graph.nodes import aten, call_of, calls, value_of
 
-_CONV, _LINEAR = OPS["conv"].logical.overload, OPS["linear"].logical.overload
+_CONVS = OPS["conv"].logical.overload, OPS["float_conv"].logical.overload
+_LINEAR = OPS["linear"].logical.overload
 
 
 def count_macs(module: GraphModule) -> int:
@@ -17,16 +19,20 @@ def count_macs(module: GraphModule) -> int:
 
 
 def _macs(node: Node) -> float:
-    if calls(node, aten.matmul.default):
-        return upper_bound(value_of(node).numel() * call_of(node).shape("self")[-1])
-    if not calls(node, _CONV, _LINEAR, aten.linear.default, *PLAIN, *TRANSPOSED):
+    if calls(node, aten.matmul.default, OPS["matmul"].logical.overload):
+        return upper_bound(value_of(node).numel() * value_of(node.args[0]).shape[-1])
+    if calls(
+        node, recurrence, *(OPS[name].logical.overload for name in ("recurrent", "float_recurrent"))
+    ):
+        return upper_bound(value_of(node.args[0]).numel() * call_of(node).shape("weight")[1])
+    if not calls(node, *_CONVS, _LINEAR, aten.linear.default, *PLAIN, *TRANSPOSED):
         return 0
     call = call_of(node)
     weight = call.shape("weight")
     # Each input of a transposed convolution meets every weight of its channel once.
     if calls(node, *TRANSPOSED):
         return upper_bound(math.prod(call.shape("input")) * weight[1:].numel())
-    if calls(node, _CONV) and set(call["spread"]) != {1}:
+    if calls(node, *_CONVS) and set(call["spread"]) - {1}:
         per_input = weight[0] // call["groups"] * weight[2:].numel()
         return upper_bound(math.prod(call.shape("x")) * per_input)
     per_output = weight[1:].numel() if len(weight) > 1 else weight[0]

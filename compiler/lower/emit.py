@@ -8,6 +8,7 @@ from typing import Any
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import SymInt
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
@@ -137,7 +138,11 @@ class _Planner:
 
 def emit(edge: Any) -> Emitted:
     planner = _Planner()
-    config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(planner))
+    config = ExecutorchBackendConfig(
+        # Without this pass, a state's initial value is dropped.
+        passes=[InitializedMutableBufferPass([""])],
+        memory_planning_pass=MemoryPlanningPass(planner),
+    )
     try:
         # `to_executorch` changes the program that it is given.
         manager = copy.deepcopy(edge).to_executorch(config)

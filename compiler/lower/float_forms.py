@@ -10,8 +10,12 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
+from stagewise.backends.ops import OPS, op_of
+from stagewise.backends.ops._declaration import MAX_RANK
 from stagewise.backends.ops._windows import for_each_axis
-from stagewise.compiler.graph.nodes import aten, attribute, call_of, is_constant
+from stagewise.backends.ops.recurrent import recurrence
+from stagewise.backends.ops.softmax import masked_softmax
+from stagewise.compiler.graph.nodes import aten, attribute, call_of, is_constant, value_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 
 #: In the form that `ExportedProgram.run_decompositions` takes.
@@ -34,6 +38,30 @@ def transpose_float_weights(node: Node, editor: Editor) -> Node | None:
         return None
     product = editor.call(aten.matmul.default, x, attribute(weight).T)
     return product if bias is None else editor.call(aten.add.Tensor, product, bias)
+
+
+@rewrite(masked_softmax, recurrence)
+def use_float_kernels(node: Node, editor: Editor) -> Node:
+    """Our own canonical ops have no kernel of ExecuTorch's."""
+    op = OPS["float_softmax" if node.target is masked_softmax else "float_recurrent"]
+    return editor.call_form(op.logical, {**call_of(node).args, "scales": None})
+
+
+@rewrite(aten.permute.default, aten.gelu.default)
+def use_faster_kernels(node: Node, editor: Editor) -> Node | None:
+    """Only in a program that needs our kernels anyway."""
+    x, option = call_of(node).args.values()
+    if "has_kernels" not in editor.memory:
+        names = {op.name for op in map(op_of, (each.target for each in editor.graph.nodes)) if op}
+        editor.memory["has_kernels"] = bool(names - {"reshape"})
+    if not editor.memory["has_kernels"] or value_of(x).dim() > MAX_RANK:
+        return None
+    if node.target is aten.permute.default:
+        return editor.call(
+            OPS["permute"].logical.overload, x, [dim % len(option) for dim in option]
+        )
+    is_plain = option == "none" and value_of(x).dtype == torch.float32
+    return editor.call(OPS["float_gelu"].logical.overload, x) if is_plain else None
 
 
 @_decomposes(aten.round.decimals)

@@ -41,6 +41,8 @@ def single_call(name, arguments, result):
             tensors.append(value.flatten().view(value.shape) if value.is_contiguous() else value)
             inputs.append(add_tensor(value))
             return inputs[-1]
+        if value is None:
+            return add(schema.Null())
         if not isinstance(value, list | tuple):
             return add(
                 {bool: schema.Bool, int: schema.Int, float: schema.Double}[type(value)](value)

@@ -4,7 +4,7 @@ import torch
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from stagewise.backends.arithmetic import ACTIVATION_SPAN, INT32_MAX, fixed_point, fixed_points
+from stagewise.backends.arithmetic import DTYPES, INT32_MAX, SPANS, fixed_point, fixed_points
 
 STRATEGIES = {}
 
@@ -13,12 +13,26 @@ int8s = st.sampled_from([-128, -1, 0, 127]) | st.integers(-128, 127)
 widths = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 40, 64, 70])
 
 
-def sweeps(name):
+class Draw:
+    """Hypothesis's `draw`, with the width of the example's activations."""
+
+    def __init__(self, draw, bits):
+        self.draw, self.bits, self.dtype = draw, bits, DTYPES[bits]
+        self.most = 2 ** (bits - 1) - 1
+
+    def __call__(self, strategy):
+        return self.draw(strategy)
+
+    def zero_point(self):
+        return self(int8s) if self.bits == 8 else 0
+
+
+def sweeps(name, bits=(8, 8, 16)):
     def register(function):
         @st.composite
         def seeded(draw):
             torch.manual_seed(draw(st.integers(0, 2**31)))
-            return function(draw)
+            return function(Draw(draw, draw(st.sampled_from(bits))))
 
         STRATEGIES[name] = seeded()
         return function
@@ -30,12 +44,17 @@ def ints(draw, count, low, high):
     return [draw(st.integers(low, high)) for _ in range(count)]
 
 
-def tensor(draw, shape, low=-128):
-    kind = draw(st.sampled_from(["uniform"] * 4 + ["ends", "least", "most"]))
+def tensor(draw, shape, dtype=None):
+    """Activations, or with a dtype weights, which leave out the least integer."""
+    info, kind = (
+        torch.iinfo(dtype or draw.dtype),
+        draw(st.sampled_from(["uniform"] * 4 + ["ends", "least", "most"])),
+    )
+    low = info.min + (dtype is not None or draw.bits == 16)
     if kind == "uniform":
-        return torch.randint(low, 128, tuple(shape), dtype=torch.int8)
+        return torch.randint(low, info.max + 1, tuple(shape), dtype=dtype or draw.dtype)
     share = {"ends": 0.5, "least": 0.0, "most": 1.0}[kind]
-    return torch.where(torch.rand(tuple(shape)) < share, 127, low).to(torch.int8)
+    return torch.where(torch.rand(tuple(shape)) < share, info.max, low).to(dtype or draw.dtype)
 
 
 def shape(draw, least=1, most=5):
@@ -47,8 +66,9 @@ def shape(draw, least=1, most=5):
 
 def output(draw):
     narrow = draw(st.integers(0, 3)) == 3
-    low, high = sorted((draw(int8s), draw(int8s))) if narrow else (-128, 127)
-    return {"out_zero_point": draw(int8s), "low": low, "high": high}
+    ends = sorted(draw(int8s) << (draw.bits - 8) for _ in range(2))
+    low, high = ends if narrow else (-draw.most - 1, draw.most)
+    return {"out_zero_point": draw.zero_point(), "low": low, "high": high}
 
 
 def factor(draw, typical):
@@ -66,9 +86,11 @@ def scaling(draw, typical):
 
 
 def filters(draw, weight_shape):
-    weight = tensor(draw, weight_shape, low=-127)
+    weight = tensor(draw, weight_shape, torch.int8)
     channels, length = len(weight), weight[0].numel()
-    room = INT32_MAX - ACTIVATION_SPAN * weight.flatten(1).long().abs().sum(1) - 1
+    # As `convert` would, it narrows filters whose sums could overflow.
+    weight = (weight / (1 + 128 * length * SPANS[draw.bits] // INT32_MAX)).char()
+    room = INT32_MAX - SPANS[draw.bits] * weight.flatten(1).long().abs().sum(1) - 1
     bias, typical = torch.randint(-5000, 5000, (channels,)), 1 / (150 * length**0.5)
     if draw(st.integers(0, 5)) == 5:
         bias, typical = room * torch.randint(-1, 2, (channels,)), 2.0**-25
@@ -76,12 +98,12 @@ def filters(draw, weight_shape):
     multiplier, shift = fixed_points(reals)
     return {
         **{"weight": weight, "bias": bias.int(), "multiplier": multiplier, "shift": shift},
-        **{"x_zero_point": draw(int8s), **output(draw)},
+        **{"x_zero_point": draw.zero_point(), **output(draw)},
     }
 
 
-@sweeps("conv")
-def conv(draw):
+def convolution(draw):
+    """The shapes of the input and the weight, and the geometry."""
     rank = draw(st.sampled_from([1, 2, 2, 2, 3]))
     kind = draw(st.sampled_from(["dense", "dense", "depthwise", "grouped", "pointwise"]))
     groups = {"depthwise": draw(widths), "grouped": draw(st.integers(2, 3))}.get(kind, 1)
@@ -98,12 +120,15 @@ def conv(draw):
         padded = (sizes[axis] - 1) * spread[axis] + 1 + before[axis] + after[axis]
         after[axis] += max(dilation[axis] * (kernel[axis] - 1) + 1 - padded, 0)
     batch = draw(st.sampled_from([[1], [1], [2], []]))
-    return {
-        "x": tensor(draw, [*batch, groups * c_in, *sizes]),
-        **filters(draw, [groups * c_out, c_in, *kernel]),
-        **{"stride": stride, "dilation": dilation, "spread": spread, "groups": groups},
-        **{"before": before, "after": after},
-    }
+    geometry = {"stride": stride, "dilation": dilation, "spread": spread, "groups": groups}
+    geometry |= {"before": before, "after": after}
+    return [*batch, groups * c_in, *sizes], [groups * c_out, c_in, *kernel], geometry
+
+
+@sweeps("conv")
+def conv(draw):
+    x, weight, geometry = convolution(draw)
+    return {"x": tensor(draw, x), **filters(draw, weight), **geometry}
 
 
 @sweeps("linear")
@@ -125,8 +150,8 @@ def broadcast(draw):
     return {
         "a": operand(),
         "b": operand(),
-        "a_zero_point": draw(int8s),
-        "b_zero_point": draw(int8s),
+        "a_zero_point": draw.zero_point(),
+        "b_zero_point": draw.zero_point(),
     }
 
 
@@ -142,7 +167,7 @@ def add(draw):
 
 @sweeps("mul")
 def mul(draw):
-    return broadcast(draw) | scaling(draw, 1 / 200)
+    return broadcast(draw) | scaling(draw, 0.6 / draw.most)
 
 
 def pool(draw, dilated):
@@ -169,7 +194,7 @@ def max_pool(draw):
 
 @sweeps("avg_pool")
 def avg_pool(draw):
-    options = {"divisor": draw(st.integers(0, 2)), "x_zero_point": draw(int8s)}
+    options = {"divisor": draw(st.integers(0, 2)), "x_zero_point": draw.zero_point()}
     return pool(draw, dilated=False) | options | scaling(draw, 0.7)
 
 
@@ -179,7 +204,7 @@ def reduce(draw):
     dims = sorted(draw(st.sets(st.integers(0, len(sizes) - 1), min_size=1)))
     return {
         **{"x": tensor(draw, sizes), "dims": dims, "keepdim": draw(st.booleans()), "kind": kind},
-        **{"x_zero_point": draw(int8s), **scaling(draw, 0.7 if kind else 0.05)},
+        **{"x_zero_point": draw.zero_point(), **scaling(draw, 0.7 if kind else 0.05)},
     }
 
 
@@ -234,18 +259,26 @@ def quantize(draw):
     x = torch.where(torch.rand(sizes) < 0.5, ties, torch.randn(sizes) * 80 / reciprocal)
     x = torch.where(torch.rand(sizes) < 0.1, odd[torch.randint(len(odd), sizes)], x)
     bounds = output(draw)
-    return {"x": x, "reciprocal": reciprocal, "zero_point": bounds.pop("out_zero_point"), **bounds}
+    return {
+        "x": x,
+        "reciprocal": reciprocal,
+        "zero_point": bounds.pop("out_zero_point"),
+        "bits": draw.bits,
+        **bounds,
+    }
 
 
 @sweeps("dequantize")
 def dequantize(draw):
     scale = draw(st.floats(1e-12, 1e6))
-    return {"x": tensor(draw, shape(draw, 0, 3)), "scale": scale, "zero_point": draw(int8s)}
+    return {"x": tensor(draw, shape(draw, 0, 3)), "scale": scale, "zero_point": draw.zero_point()}
 
 
 @sweeps("table")
 def table(draw):
-    return {"x": tensor(draw, shape(draw, 0, 3)), "entries": (torch.randperm(256) - 128).char()}
+    count = 256 if draw.bits == 8 else 2 ** draw(st.integers(2, 12)) + 1
+    entries = torch.randint(-draw.most, draw.most, (count,), dtype=draw.dtype)
+    return {"x": tensor(draw, shape(draw, 0, 3)), "entries": entries}
 
 
 @sweeps("slice")
@@ -278,7 +311,7 @@ def prelu(draw):
     multiplier, shift = fixed_points(slopes * factor(draw, 0.7))
     return {
         **{"x": tensor(draw, sizes), "multiplier": multiplier, "shift": shift, "dim": dim},
-        **{"x_zero_point": draw(int8s), **output(draw)},
+        **{"x_zero_point": draw.zero_point(), **output(draw)},
     }
 
 

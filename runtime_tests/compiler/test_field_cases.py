@@ -11,6 +11,4 @@ from runtime_tests.support import compile_and_check
 def test_field_case(name):
     case = CASES[name]()
     stages = compile_and_check(case.model, case.sample, floor=20)
-    in_float = {op.op for op in stages.program.report.float_ops}
-    attention = {"matmul", "softmax", "mul", "add", "rsub"}
-    assert in_float == (attention if name == "lowest_float_padding_mask" else set())
+    assert stages.program.report.float_ops == []

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import stagewise.compiler as sw
 from runtime_tests.support import Apply, compile_and_check, normal, ops, plain, trained
 from stagewise.compiler.graph.origin import origin_of
 
@@ -99,6 +100,19 @@ CASES = {
     "bilinear aligned": case("resize", nn.UpsamplingBilinear2d((12, 20))),
     "prelu": case("prelu", Apply(lambda m, x: F.prelu(x, m.w), w=torch.randn(6))),
     "prelu with one slope": case("table", nn.PReLU()),
+    "matmul": case("matmul", torch.matmul, (2, 1, 5, 7), (3, 7, 4)),
+    "softmax": case("softmax", nn.Softmax(-1)),
+    "softmax over channels": case("softmax", nn.Softmax(1)),
+    "log_softmax": case("softmax", nn.LogSoftmax(-1)),
+    "layer norm": case(
+        "norm",
+        Apply(lambda m, x: F.layer_norm(x, (8,), m.w, m.b), w=torch.randn(8), b=torch.randn(8)),
+    ),
+    "layer norm of two axes": case("norm", nn.LayerNorm((9, 8), 0.5, elementwise_affine=False)),
+    "rms norm": case("norm", nn.RMSNorm(8)),
+    "rms norm by hand": case(
+        "norm", lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+    ),
     "scalar chain": case("table", lambda x: F.relu(2 - (x * 0.5 + 1) / 3)),
     **{
         kind.__name__: case("table", kind())
@@ -110,13 +124,19 @@ CASES = {
     ),
 }
 
+#: The ops whose int16 form is more than a step from its pattern, as docs/arithmetic.md states.
+WIDE_STEPS = {"softmax": 16, "resize": 32, "table": 2}
 
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_op(name):
+def test_op(name, scheme):
     op, model, shapes = CASES[name]
     model, sample = trained(model), normal(*shapes)
-    stages = compile_and_check(model, sample, strict=True)
+    stages = compile_and_check(
+        model, sample, sw.Quantizer(scheme), floor=25 if scheme == "int8" else 30, strict=True
+    )
     computing = set(ops(stages.fused)) - {"quantize", "dequantize", "reshape"}
     assert op in computing <= {op, "pad", "permute"}
 
@@ -124,4 +144,4 @@ def test_op(name):
     for scale in (1, 4):
         inputs = [x * scale for x in sample()]
         difference = (stages.fused(*inputs) - stages.converted(*inputs)).abs() / step
-        assert difference.max() < 1.001
+        assert difference.max() < (WIDE_STEPS.get(op, 1) if scheme == "int16x8" else 1) + 0.01

@@ -59,9 +59,8 @@ def test_a_users_quantizer(dtype):
 @pytest.mark.parametrize(
     ("quantizer", "reason"),
     [
-        (lambda: UserQuantizer(torch.int16), "8 bits"),
+        (lambda: UserQuantizer(torch.int16), "symmetric int16"),
         (lambda: UserQuantizer(weight_scheme=torch.per_tensor_affine), "not symmetric"),
-        (lambda: xnnpack(is_dynamic=True, is_per_channel=True), "not static"),
     ],
 )
 def test_a_pattern_with_no_kernel_is_reported_as_float(quantizer, reason):
@@ -90,3 +89,9 @@ def test_xnnpacks_quantizer_leaves_indices_integer():
         lambda m, ids: m.head(m.table(ids * 2 + 1)), table=nn.Embedding(20, 8), head=nn.Linear(8, 4)
     )
     compile_and_check(model, lambda: (torch.randint(9, (6,)),), xnnpack())
+
+
+def test_xnnpacks_dynamic_quantizer():
+    quantizer = xnnpack(is_dynamic=True, is_per_channel=True)
+    stages = compile_and_check(trained(nn.Linear(8, 4)), normal((3, 8)), quantizer, exact=False)
+    assert list(ops(stages.fused)) == ["float_conv"]

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.backends import private_api, register_kernels, set_threads
-from stagewise.tools.bench import workloads
+from stagewise.tools.bench import sequences, workloads
 from stagewise.tools.bench.flows import FLOWS
 from stagewise.tools.bench.workloads import Workload
 from stagewise.tools.measure import latencies, sqnr
+
+_NAMES = (*workloads.NAMES, *sequences.ENCODERS)
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,18 @@ def show(workload: Workload, results: Sequence[Result]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m stagewise.tools.bench", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="trained MLPerf Tiny models and data")
-    parser.add_argument("--models", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
+    parser.add_argument("--models", nargs="+", choices=_NAMES, default=_NAMES)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=4, help="of timing, for each model")
     options = parser.parse_args(arguments)
-    for name in set(options.models) - {"resnet18"}:
+    for name in set(options.models) - {"resnet18", *sequences.ENCODERS}:
         if options.folder and not (options.folder / f"{name}.safetensors").is_file():
             parser.error(f"{options.folder} has no {name}.safetensors")
 
     register_kernels()
     set_threads(options.threads)
+    # The runtime's float matmul runs on torch's threads.
+    torch.set_num_threads(options.threads)
     # A process's first export pays for imports, which belong to neither flow.
     for flow in FLOWS.values():
         flow(Workload("warm-up", nn.Linear(4, 4).eval(), torch.randn(2, 4), torch.randn(2, 4)))
@@ -96,6 +100,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print("* Random weights and inputs: their SQNR says little.")
     print(_row("model", "flow", "latency µs", "SQNR dB", "file bytes", "compile s", "top-1 %"))
     for name in options.models:
+        if name in sequences.ENCODERS:
+            sequences.show(name, options.seconds)
+            continue
         workload = workloads.load(name, options.folder)
         show(workload, measure(workload, options.seconds))
 

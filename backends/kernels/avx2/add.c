@@ -1,6 +1,7 @@
 #include "rows.h"
 
-static void row(const void *params, sw_row a, sw_row b, int8_t *out, int32_t count) {
+static void row(const void *params, sw_row a, sw_row b, sw_values result, int32_t count) {
+  int8_t *out = (int8_t *)result.data;
   const sw_add_params *p = params;
   const sw_bounds bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
   const __m256i a_multiplier = _mm256_set1_epi32(p->a_multiplier),
@@ -17,11 +18,12 @@ static void row(const void *params, sw_row a, sw_row b, int8_t *out, int32_t cou
           _mm256_mullo_epi32(sw_row_widen8(b, at), b_multiplier)),                                 \
       shift)
   SW_NARROW_LOOP(i, count, out, SUM, &bounds, 0);
-  for (; i < count; ++i)
-    out[i] = sw_add_one(p, a.data[i * a.step], b.data[i * b.step]);
+  sw_add_row(p, a, b, result, i, count);
 }
 
 sw_plan sw_add_avx2_plan(const sw_add_params *p) {
+  if (sw_is_wide(&p->a))
+    return sw_decline();
   return sw_work(sw_elements(&p->out), sw_elements(&p->out) / 3);
 }
 

@@ -3,6 +3,8 @@
 #include "vectors.h"
 
 sw_plan sw_avg_pool_avx2_plan(const sw_avg_pool_params *p) {
+  if (sw_is_wide(&p->x))
+    return sw_decline();
   const sw_pool pool = SW_POOL_OF(p);
   return sw_last_size(&p->x) < 8 ? sw_decline() : sw_pool_plan(&pool, 8);
 }
@@ -24,7 +26,8 @@ void sw_avg_pool_avx2(const sw_avg_pool_params *p, int32_t begin, int32_t end, v
       const int32_t c = sw_min(next, channels - 8);
       __m256i sums = _mm256_set1_epi32(-window.inside * p->x_zero_point);
       SW_FOR_EACH_TAP(window, tap) {
-        sums = _mm256_add_epi32(sums, sw_widen8(window.first + tap + c));
+        sums =
+            _mm256_add_epi32(sums, sw_widen8((const int8_t *)p->x.data + window.first + tap + c));
       }
       sw_store8((int8_t *)p->out.data + pixel * channels + c,
                 sw_narrow8(sw_rescale8(sums, &factors), &bounds, 1));

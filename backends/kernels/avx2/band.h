@@ -24,10 +24,10 @@ typedef struct {
   sw_conv_shape s;
   /* Output rows in a band, and bands in a plane. */
   int32_t rows, count;
-  /* Of the padded input in scratch. */
+  /* Of the padded input in scratch. `channels` is in bytes. */
   int32_t width, channels, in_rows;
-  /* From a depthwise value to its pair, and the bytes of one widened value or pair. */
-  int32_t partner, value_bytes;
+  /* From a depthwise value to its pair, and the bytes in scratch for each byte of input. */
+  int32_t partner, growth, element_bytes;
   /* Where scratch holds each part. The widened values come first. */
   int64_t padded_at, pixels_at, runs_at, bytes;
 } sw_band;
@@ -43,9 +43,10 @@ static inline sw_band sw_band_of(const sw_conv_params *p) {
   const sw_conv_shape *s = &b.s;
   b.s = sw_conv_shape_of(p);
   b.width = (int32_t)band_reach(&s->w, s->w.out);
-  b.channels = s->in_channels / s->groups;
-  b.value_bytes = s->depthwise ? 4 : 2;
-  const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.value_bytes;
+  b.element_bytes = p->x.element_bytes;
+  b.channels = s->in_channels / s->groups * b.element_bytes;
+  b.growth = (s->depthwise ? 4 : 2) / b.element_bytes;
+  const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.growth;
   const int64_t fitting = (BAND_BYTES / row_bytes - band_reach(&s->h, 1)) / s->h.stride + 1;
   /* Bands overlap by the filter's height, so they are at least that tall. */
   const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
@@ -56,7 +57,7 @@ static inline sw_band sw_band_of(const sw_conv_params *p) {
   const sw_conv_axis *last = p->kernel.count == 1 ? &s->h : &s->w;
   b.partner = s->depthwise && last->taps > 1 ? last->dilation * b.channels : 0;
   const int64_t plane = row * b.in_rows;
-  b.padded_at = band_aligned((plane * s->d.taps + BAND_SLACK) * b.value_bytes);
+  b.padded_at = band_aligned((plane * s->d.taps + BAND_SLACK) * b.growth);
   b.pixels_at = b.padded_at + band_aligned(plane + b.partner + BAND_SLACK);
   b.runs_at = b.pixels_at + 4LL * b.rows * s->w.out;
   b.bytes = b.runs_at + 4LL * s->runs * s->steps;
@@ -66,7 +67,7 @@ static inline sw_band sw_band_of(const sw_conv_params *p) {
 /* Fills the two tables, in bytes. A depthwise layer has an entry for each step of each run. */
 static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels, int32_t *runs) {
   const sw_conv_shape *s = &b->s;
-  const int32_t pixel = b->channels * b->value_bytes, row = b->width * pixel;
+  const int32_t pixel = b->channels * b->growth, row = b->width * pixel;
   for (int32_t h = 0; h < b->rows; ++h)
     for (int32_t w = 0; w < s->w.out; ++w)
       *pixels++ = h * s->h.stride * row + w * s->w.stride * pixel;
@@ -101,7 +102,7 @@ static inline void band_pad_row(const sw_band *b, const int8_t *x, int32_t fill,
     if (source < 0)
       memset(padded, fill, channels);
     else
-      memcpy(padded, x + source * b->s.in_channels, channels);
+      memcpy(padded, x + source * b->s.in_channels * b->element_bytes, channels);
   }
 }
 
@@ -114,9 +115,15 @@ static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
 }
 
 /* It reads and writes into the slack. */
-static inline void band_pair(const int8_t *padded, int32_t count, int32_t partner, int16_t *wide) {
+static inline void band_pair(const int8_t *padded, int32_t count, int32_t partner,
+                             int element_bytes, int16_t *wide) {
   for (int32_t i = 0; i < count; i += 16) {
     const __m128i own = sw_load16(padded + i), next = sw_load16(padded + i + partner);
+    if (element_bytes == 2) {
+      sw_store32(wide + i,
+                 _mm256_set_m128i(_mm_unpackhi_epi16(own, next), _mm_unpacklo_epi16(own, next)));
+      continue;
+    }
     sw_store32(wide + 2 * i, _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(own, next)));
     sw_store32(wide + 2 * i + 16, _mm256_cvtepi8_epi16(_mm_unpackhi_epi8(own, next)));
   }
@@ -128,13 +135,13 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
   const sw_conv_shape *s = &b->s;
   const int32_t n = plane / s->d.out, od = plane % s->d.out, top = first_row * s->h.stride;
   const int32_t in_rows = (int32_t)band_reach(&s->h, rows);
-  const int32_t row = b->width * b->channels, pitch = s->w.in * s->in_channels;
+  const int32_t row = b->width * b->channels, pitch = s->w.in * s->in_channels * b->element_bytes;
   const int rows_as_given = s->groups == 1 && s->w.before == 0 && s->w.spread == 1 &&
                             b->width == s->w.in && s->h.spread == 1;
   int8_t *const padded = (int8_t *)scratch + b->padded_at;
   for (int32_t kd = 0; kd < s->d.taps; ++kd) {
     const int32_t d = sw_conv_source(&s->d, od * s->d.stride + kd * s->d.dilation);
-    int16_t *wide = (int16_t *)(scratch + kd * b->in_rows * row * b->value_bytes);
+    int16_t *wide = (int16_t *)(scratch + kd * b->in_rows * row * b->growth);
     const int8_t *narrow = padded;
     for (int32_t i = 0, taken; i < in_rows; i += taken) {
       const int32_t h = d < 0 ? -1 : sw_conv_source(&s->h, top + i);
@@ -156,7 +163,9 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
         memcpy(padded + i * row, x, (size_t)(taken * row));
     }
     if (s->depthwise)
-      band_pair(padded, in_rows * row, b->partner, wide);
+      band_pair(padded, in_rows * row, b->partner, b->element_bytes, wide);
+    else if (b->element_bytes == 2)
+      memcpy(wide, narrow, (size_t)(in_rows * row));
     else
       band_widen(narrow, in_rows * row, wide);
   }

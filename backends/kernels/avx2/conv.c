@@ -1,10 +1,7 @@
 /* Convolution on `vpmaddwd`, in tiles of up to 6 pixels by 8 or 16 output channels.
  * An item is one block of output channels over one band: see band.h. */
 #include "band.h"
-
-#define TILE_ROWS 6
-#define PREFETCH_BYTES 1024
-#define UNROLLED _Pragma("GCC unroll 12")
+#include "tiles.h"
 
 /* What the tiles of one item share. */
 typedef struct {
@@ -15,29 +12,9 @@ typedef struct {
   const int32_t *pixels, *runs;
   const int8_t *weight;
   int8_t *out;
-  int32_t run_count, steps, channels, pitch;
+  /* `pitch` is in bytes. */
+  int32_t run_count, steps, channels, pitch, wide_out, low, high;
 } job;
-
-/* In assembly because 12 sums and 2 weights leave two registers, and compilers then spill. */
-SW_INLINE void accumulate(__m256i *sums, const char *x, const __m256i *weight, int vectors,
-                          int depthwise) {
-  __m256i value, product;
-  if (depthwise) {
-    UNROLLED for (int v = 0; v < vectors; ++v) __asm__(
-        "vpmaddwd %[x], %[w], %[p]\n\tvpaddd %[p], %[s], %[s]" : [s] "+x"(sums[v]),
-        [p] "=&x"(product) : [w] "x"(weight[v]), [x] "m"(*(const char (*)[32])(x + 32 * v)));
-  } else if (vectors == 1) {
-    __asm__("vpbroadcastd %[x], %[v]\n\tvpmaddwd %[v], %[w], %[v]\n\tvpaddd %[v], %[s], %[s]"
-            : [s] "+x"(sums[0]), [v] "=&x"(value)
-            : [w] "x"(weight[0]), [x] "m"(*(const char (*)[4])x));
-  } else {
-    __asm__(
-        "vpbroadcastd %[x], %[v]\n\tvpmaddwd %[v], %[w0], %[p]\n\tvpmaddwd %[v], %[w1], %[v]\n\t"
-        "vpaddd %[p], %[s0], %[s0]\n\tvpaddd %[v], %[s1], %[s1]"
-        : [s0] "+x"(sums[0]), [s1] "+x"(sums[1]), [v] "=&x"(value), [p] "=&x"(product)
-        : [w0] "x"(weight[0]), [w1] "x"(weight[1]), [x] "m"(*(const char (*)[4])x));
-  }
-}
 
 /* Stores up to 32 results: `rows` pixels of `vectors` times 8 channels. */
 SW_INLINE void store(const job *j, __m256i bytes, int8_t *out, int rows, int vectors) {
@@ -59,6 +36,20 @@ SW_INLINE void store(const job *j, __m256i bytes, int8_t *out, int rows, int vec
   }
 }
 
+static __attribute__((noinline)) void store_wide(const job *j, const __m256i *sums, int32_t pixel,
+                                                 int rows, int vectors) {
+  for (int i = 0; i < rows * vectors; ++i) {
+    const int32_t first = i % vectors * 8, count = sw_min(j->channels - first, 8);
+    const __m128i values =
+        sw_narrow8_wide(sw_shrink8(sums[i], &j->factors[i % vectors]), j->low, j->high);
+    int8_t *out = j->out + (ptrdiff_t)(pixel + i / vectors) * j->pitch + 2 * first;
+    if (count == 8)
+      sw_store16(out, values);
+    else if (count > 0)
+      memcpy(out, &values, 2 * (size_t)count);
+  }
+}
+
 SW_INLINE void tile(const job *j, int32_t pixel, int rows, int vectors, int depthwise) {
   __m256i sums[TILE_ROWS * 2];
   const char *x[TILE_ROWS];
@@ -72,19 +63,24 @@ SW_INLINE void tile(const job *j, int32_t pixel, int rows, int vectors, int dept
     const ptrdiff_t end = offset + 4 * (ptrdiff_t)j->steps;
     do {
       __m256i weight[2];
-      /* With so few rows the loop waits on its weights, which it reads only once. */
       if (rows <= 2)
-        __builtin_prefetch((const void *)((uintptr_t)packed + PREFETCH_BYTES));
+        sw_prefetch(packed);
       UNROLLED for (int v = 0; v < vectors; ++v, packed += 16) weight[v] =
           _mm256_cvtepi8_epi16(sw_load16(packed));
       UNROLLED for (int r = 0; r < rows; ++r)
-          accumulate(sums + r * vectors, x[r] + offset, weight, vectors, depthwise);
+          sw_accumulate(sums + r * vectors, x[r] + offset, weight, vectors, depthwise);
       offset += 4;
     } while (!depthwise && offset != end);
   } while (++run != last_run);
 
   if (__builtin_expect(j->factors[0].grows, 0)) {
     UNROLLED for (int i = 0; i < count; ++i) sums[i] = sw_grow8(sums[i], &j->factors[i % vectors]);
+  }
+  if (j->wide_out) {
+    __m256i spilled[TILE_ROWS * 2];
+    UNROLLED for (int i = 0; i < count; ++i) spilled[i] = sums[i];
+    store_wide(j, spilled, pixel, rows, vectors);
+    return;
   }
   UNROLLED for (int i = 0; i < count; i += 4) {
     __m256i steps[4];
@@ -96,23 +92,15 @@ SW_INLINE void tile(const job *j, int32_t pixel, int rows, int vectors, int dept
   }
 }
 
-#define TILES(name, vectors, depthwise)                                                            \
-  static __attribute__((noinline)) void name(const job *j, int32_t count) {                        \
-    int32_t pixel = 0;                                                                             \
-    for (; count - pixel >= TILE_ROWS; pixel += TILE_ROWS)                                         \
-      tile(j, pixel, TILE_ROWS, vectors, depthwise);                                               \
-    if (count - pixel >= 4)                                                                        \
-      tile(j, pixel, 4, vectors, depthwise), pixel += 4;                                           \
-    if (count - pixel >= 2)                                                                        \
-      tile(j, pixel, 2, vectors, depthwise), pixel += 2;                                           \
-    if (count - pixel >= 1)                                                                        \
-      tile(j, pixel, 1, vectors, depthwise);                                                       \
-  }
+SW_INLINE void tiles(const job *j, int32_t count, int vectors, int depthwise) {
+#define TILE(first, rows) tile(j, first, rows, vectors, depthwise)
+  SW_FOR_EACH_TILE(count, TILE);
+}
 
-TILES(dense_8, 1, 0)
-TILES(dense_16, 2, 0)
-TILES(depthwise_8, 1, 1)
-TILES(depthwise_16, 2, 1)
+static void dense_8(const job *j, int32_t count) { tiles(j, count, 1, 0); }
+static void dense_16(const job *j, int32_t count) { tiles(j, count, 2, 0); }
+static void depthwise_8(const job *j, int32_t count) { tiles(j, count, 1, 1); }
+static void depthwise_16(const job *j, int32_t count) { tiles(j, count, 2, 1); }
 
 /* Loads the bias and the factors of `j->channels` channels from `first`. */
 static void load_channels(job *j, const sw_conv_params *p, int32_t first, int32_t block) {
@@ -154,14 +142,15 @@ sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
 void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_band b = sw_band_of(p);
   const sw_conv_shape *s = &b.s;
-  void (*const tiles)(const job *, int32_t) = s->depthwise
-                                                  ? (s->block == 8 ? depthwise_8 : depthwise_16)
-                                                  : (s->block == 8 ? dense_8 : dense_16);
+  void (*const run_tiles)(const job *, int32_t) = s->depthwise
+                                                      ? (s->block == 8 ? depthwise_8 : depthwise_16)
+                                                      : (s->block == 8 ? dense_8 : dense_16);
   int32_t *pixels = (int32_t *)((char *)scratch + b.pixels_at),
           *runs = (int32_t *)((char *)scratch + b.runs_at);
   job j;
   sw_band_tables(&b, p->run, pixels, runs);
-  j.pixels = pixels, j.runs = runs, j.steps = s->steps, j.pitch = s->out_channels;
+  j.pixels = pixels, j.runs = runs, j.steps = s->steps, j.pitch = s->out_channels * b.element_bytes;
+  j.wide_out = sw_is_wide(&p->out), j.low = p->low, j.high = p->high;
   j.run_count = s->depthwise ? s->runs * s->steps : s->runs;
   j.bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
   while (begin < end) {
@@ -172,13 +161,13 @@ void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *scr
     for (int32_t block = begin % s->blocks; block < s->blocks && begin < end; ++block, ++begin) {
       const int32_t first = group * s->group_out + block * s->block;
       j.channels = sw_min(s->block, s->group_out - block * s->block);
-      j.wide = (const char *)scratch + (s->depthwise ? first * b.value_bytes : 0);
+      j.wide = (const char *)scratch + (s->depthwise ? first * 4 : 0);
       j.weight = (const int8_t *)p->weight.data +
                  (group * s->blocks + block) * s->runs * s->steps * s->block * 2;
-      j.out = (int8_t *)p->out.data + (plane * s->h.out + first_row) * s->w.out * s->out_channels +
-              first;
+      j.out = (int8_t *)p->out.data + (plane * s->h.out + first_row) * s->w.out * j.pitch +
+              first * b.element_bytes;
       load_channels(&j, p, first, s->block);
-      tiles(&j, rows * s->w.out);
+      run_tiles(&j, rows * s->w.out);
     }
   }
 }

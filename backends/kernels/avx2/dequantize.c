@@ -2,6 +2,8 @@
 #include "vectors.h"
 
 sw_plan sw_dequantize_avx2_plan(const sw_dequantize_params *p) {
+  if (sw_is_wide(&p->x))
+    return sw_decline();
   return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 6);
 }
 

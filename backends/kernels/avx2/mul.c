@@ -1,6 +1,7 @@
 #include "rows.h"
 
-static void row(const void *params, sw_row a, sw_row b, int8_t *out, int32_t count) {
+static void row(const void *params, sw_row a, sw_row b, sw_values result, int32_t count) {
+  int8_t *out = (int8_t *)result.data;
   const sw_mul_params *p = params;
   const sw_factor factor = {p->multiplier, p->shift};
   const sw_factors factors = sw_same_factors(factor);
@@ -13,11 +14,12 @@ static void row(const void *params, sw_row a, sw_row b, int8_t *out, int32_t cou
                                  _mm256_sub_epi32(sw_row_widen8(b, at), b_zero)),                  \
               &factors)
   SW_NARROW_LOOP(i, count, out, PRODUCT, &bounds, 1);
-  for (; i < count; ++i)
-    out[i] = sw_mul_one(p, a.data[i * a.step], b.data[i * b.step]);
+  sw_mul_row(p, a, b, result, i, count);
 }
 
 sw_plan sw_mul_avx2_plan(const sw_mul_params *p) {
+  if (sw_is_wide(&p->a))
+    return sw_decline();
   return sw_work(sw_elements(&p->out), sw_elements(&p->out) / 2);
 }
 

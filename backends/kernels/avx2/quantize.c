@@ -9,6 +9,8 @@ SW_INLINE __m256i steps(const float *x, __m256 reciprocal) {
 }
 
 sw_plan sw_quantize_avx2_plan(const sw_quantize_params *p) {
+  if (sw_is_wide(&p->out))
+    return sw_decline();
   return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 4);
 }
 

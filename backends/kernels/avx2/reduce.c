@@ -4,6 +4,8 @@
 #include "vectors.h"
 
 sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) {
+  if (sw_is_wide(&p->x))
+    return sw_decline();
   return p->kind > SW_MEAN ? sw_decline() : sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8);
 }
 
@@ -53,7 +55,7 @@ void sw_reduce_avx2(const sw_reduce_params *p, int32_t begin, int32_t end, void 
                            &bounds, 1));
       begin += 8;
     } else {
-      out[begin++] = sw_reduction_finish(&r, p, sum_rows(&r, x));
+      out[begin++] = (int8_t)sw_reduction_finish(&r, p, sum_rows(&r, x));
     }
   }
 }

@@ -6,7 +6,8 @@
 #include "vectors.h"
 
 SW_INLINE __m256i sw_row_widen8(sw_row row, int32_t i) {
-  return row.step ? sw_widen8(row.data + i) : _mm256_set1_epi32(*row.data);
+  const int8_t *data = (const int8_t *)row.values.data;
+  return row.step ? sw_widen8(data + i) : _mm256_set1_epi32(*data);
 }
 
 #endif

@@ -3,6 +3,8 @@
 #include "vectors.h"
 
 sw_plan sw_table_avx2_plan(const sw_table_params *p) {
+  if (sw_is_wide(&p->x))
+    return sw_decline();
   return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 2);
 }
 

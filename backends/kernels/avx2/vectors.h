@@ -97,6 +97,15 @@ SW_INLINE __m128i sw_narrow8(__m256i a, const sw_bounds *bounds, int rescaled) {
   return _mm256_castsi256_si128(sw_narrow32(a, a, a, a, bounds, rescaled));
 }
 
+/* Eight results of `sw_shrink8` as int16 in order, clamped. */
+SW_INLINE __m128i sw_narrow8_wide(__m256i rescaled, int32_t low, int32_t high) {
+  const __m256i ordered = _mm256_shuffle_epi32(rescaled, _MM_SHUFFLE(3, 1, 2, 0));
+  const __m128i values =
+      _mm_packs_epi32(_mm256_castsi256_si128(ordered), _mm256_extracti128_si256(ordered, 1));
+  return _mm_min_epi16(_mm_max_epi16(values, _mm_set1_epi16((int16_t)low)),
+                       _mm_set1_epi16((int16_t)high));
+}
+
 /* Stores `compute(i)`, the eight int32 results from `i` on, for as many whole vectors as fit
  * below `end`. It leaves `i` at the first element that it did not store. */
 #define SW_NARROW_LOOP(i, end, out, compute, bounds, rescaled)                                     \

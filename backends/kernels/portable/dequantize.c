@@ -3,8 +3,7 @@
 
 const char *sw_dequantize_check(const sw_dequantize_params *p, sw_ints *shape) {
   *shape = p->x.shape;
-  SW_REQUIRE(sw_is_int8(p->zero_point), "zero points must be int8");
-  return NULL;
+  return sw_check_zero_point(&p->x, p->zero_point);
 }
 
 sw_plan sw_dequantize_portable_plan(const sw_dequantize_params *p) {
@@ -13,9 +12,9 @@ sw_plan sw_dequantize_portable_plan(const sw_dequantize_params *p) {
 
 void sw_dequantize_portable(const sw_dequantize_params *p, int32_t begin, int32_t end,
                             void *scratch) {
-  const int8_t *x = p->x.data;
+  const sw_values x = sw_values_at(&p->x, 0);
   float *out = p->out.data;
   (void)scratch;
   for (int32_t i = begin; i < end; ++i)
-    out[i] = (float)(x[i] - p->zero_point) * p->scale;
+    out[i] = (float)(sw_get(x, i) - p->zero_point) * p->scale;
 }

@@ -5,6 +5,7 @@ enum { CONSTANT, REFLECT, REPLICATE, CIRCULAR };
 
 const char *sw_pad_check(const sw_pad_params *p, sw_ints *shape) {
   *shape = p->x.shape;
+  SW_PASS_ON(sw_check_same_type(&p->x, &p->out));
   SW_REQUIRE(shape->count > 0 && p->before.count == shape->count && p->after.count == shape->count,
              "there must be two amounts for each axis");
   SW_REQUIRE(p->mode >= CONSTANT && p->mode <= CIRCULAR, "the mode is unknown");

@@ -1,8 +1,8 @@
 #include "sw_reduce.h"
 
 const char *sw_reduce_check(const sw_reduce_params *p, sw_ints *shape) {
-  SW_PASS_ON(sw_check_scaling(p->x_zero_point, p->multiplier, p->shift));
-  SW_PASS_ON(sw_check_output(p->out_zero_point, p->low, p->high));
+  SW_PASS_ON(sw_check_factor(p->multiplier, p->shift));
+  SW_PASS_ON(sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high));
   SW_REQUIRE(p->kind >= SW_SUM && p->kind <= SW_MINIMUM, "the kind is unknown");
   shape->count = 0;
   for (int32_t axis = 0; axis < p->x.shape.count; ++axis) {
@@ -27,13 +27,13 @@ void sw_reduce_portable(const sw_reduce_params *p, int32_t begin, int32_t end, v
   (void)scratch;
   sw_reduction_init(&r, p);
   for (int32_t item = begin; item < end; ++item) {
-    int32_t sum = p->kind == SW_MAXIMUM ? INT8_MIN : p->kind == SW_MINIMUM ? INT8_MAX : 0;
+    int32_t sum = p->kind == SW_MAXIMUM ? INT16_MIN : p->kind == SW_MINIMUM ? INT16_MAX : 0;
     sw_walk_seek(&r.kept, item);
     for (int32_t left = r.count; left > 0; left -= r.summed.size[0], sw_walk_next_row(&r.summed)) {
-      const int8_t *row = (const int8_t *)p->x.data + r.kept.offset[0] + r.summed.offset[0];
+      const sw_values row = sw_values_at(&p->x, r.kept.offset[0] + r.summed.offset[0]);
       for (int32_t i = 0; i < r.summed.size[0]; ++i)
-        sum = combine(p->kind, sum, row[i * r.summed.stride[0][0]]);
+        sum = combine(p->kind, sum, sw_get(row, i * r.summed.stride[0][0]));
     }
-    ((int8_t *)p->out.data)[item] = sw_reduction_finish(&r, p, sum);
+    sw_put(sw_values_at(&p->out, 0), item, sw_reduction_finish(&r, p, sum));
   }
 }

@@ -3,6 +3,7 @@
 
 const char *sw_repeat_check(const sw_repeat_params *p, sw_ints *shape) {
   *shape = p->x.shape;
+  SW_PASS_ON(sw_check_same_type(&p->x, &p->out));
   SW_REQUIRE(shape->count > 0 && sw_all_from(&p->repeats, shape->count, 0),
              "there must be one count for each axis");
   for (int32_t axis = 0; axis < shape->count; ++axis)

@@ -1,4 +1,5 @@
 /* An item is one output pixel. ops/resize.py defines the positions and the rounding. */
+#include "sw_math.h"
 #include "sw_ops.h"
 
 enum { NEAREST, NEAREST_EXACT, LINEAR, LINEAR_ALIGNED };
@@ -7,6 +8,7 @@ enum { WEIGHT_BITS = 11, ONE = 1 << WEIGHT_BITS };
 const char *sw_resize_check(const sw_resize_params *p, sw_ints *shape) {
   const int32_t rank = p->size.count;
   *shape = p->x.shape;
+  SW_PASS_ON(sw_check_same_type(&p->x, &p->out));
   SW_REQUIRE(p->mode >= NEAREST && p->mode <= LINEAR_ALIGNED, "the mode is unknown");
   SW_REQUIRE(rank >= 1 && rank <= (p->mode < LINEAR ? 3 : 2) && sw_all_from(shape, rank + 2, 0) &&
                  sw_all_from(&p->size, rank, 1) && p->steps.count == rank,
@@ -38,10 +40,9 @@ static float position(int32_t index, int32_t size, int32_t out, float step, int3
 
 void sw_resize_portable(const sw_resize_params *p, int32_t begin, int32_t end, void *scratch) {
   const int32_t channels = sw_last_size(&p->x);
-  int8_t *out = (int8_t *)p->out.data + begin * channels;
   (void)scratch;
-  for (int32_t pixel = begin; pixel < end; ++pixel, out += channels) {
-    const int8_t *x = p->x.data;
+  for (int32_t pixel = begin; pixel < end; ++pixel) {
+    int32_t offset = 0;
     int32_t far[3] = {0, 0, 0}, weight[3] = {0, 0, 0}, pitch = channels, rest = pixel;
     for (int32_t i = p->size.count - 1; i >= 0; --i) {
       const int32_t size = p->x.shape.at[1 + i];
@@ -49,20 +50,22 @@ void sw_resize_portable(const sw_resize_params *p, int32_t begin, int32_t end, v
       const int32_t first = at < (float)(size - 1) ? (int32_t)at : size - 1;
       if (first < size - 1)
         far[i] = pitch, weight[i] = (int32_t)((at - (float)first) * ONE + 0.5f);
-      x += first * pitch;
+      offset += first * pitch;
       rest /= p->size.at[i], pitch *= size;
     }
-    x += rest * pitch;
+    const sw_values x = sw_values_at(&p->x, offset + rest * pitch),
+                    out = sw_values_at(&p->out, pixel * channels);
     if (p->mode < LINEAR) {
-      memcpy(out, x, (size_t)channels);
+      memcpy(out.data, x.data, (size_t)(channels * x.bytes));
       continue;
     }
     for (int32_t c = 0; c < channels; ++c) {
-      const int32_t near_row = x[c] * (ONE - weight[1]) + x[c + far[1]] * weight[1];
-      const int32_t far_row =
-          x[c + far[0]] * (ONE - weight[1]) + x[c + far[0] + far[1]] * weight[1];
-      out[c] = (int8_t)((near_row * (ONE - weight[0]) + far_row * weight[0] + ONE * ONE / 2) >>
-                        (2 * WEIGHT_BITS));
+      const int64_t near_row = sw_get(x, c) * (ONE - weight[1]) + sw_get(x, c + far[1]) * weight[1];
+      const int64_t far_row =
+          sw_get(x, c + far[0]) * (ONE - weight[1]) + sw_get(x, c + far[0] + far[1]) * weight[1];
+      sw_put(out, c,
+             (int32_t)sw_round_shift(near_row * (ONE - weight[0]) + far_row * weight[0],
+                                     2 * WEIGHT_BITS));
     }
   }
 }

@@ -8,6 +8,7 @@ static int32_t bound(const sw_slice_params *p, int32_t index) {
 
 const char *sw_slice_check(const sw_slice_params *p, sw_ints *shape) {
   *shape = p->x.shape;
+  SW_PASS_ON(sw_check_same_type(&p->x, &p->out));
   SW_REQUIRE(p->dim >= 0 && p->dim < shape->count && p->step > 0,
              "dim must be an axis, and step positive");
   shape->at[p->dim] = sw_ceil_div(sw_max(bound(p, p->end) - bound(p, p->start), 0), p->step);

@@ -1,0 +1,58 @@
+/* An item is one row. ops/norm.py defines each step. */
+#include "sw_math.h"
+#include "sw_ops.h"
+
+const char *sw_norm_check(const sw_norm_params *p, sw_ints *shape) {
+  const int32_t length = sw_elements(&p->bias);
+  *shape = p->x.shape;
+  SW_REQUIRE(p->axes >= 1 && p->axes <= shape->count && length >= 1 && length <= 16384 &&
+                 sw_product(shape, shape->count - p->axes, shape->count) == length &&
+                 sw_elements(&p->multiplier) == length && sw_elements(&p->shift) == length,
+             "there must be one multiplier, shift and bias for each of at most 16384 values");
+  SW_REQUIRE(p->epsilon > 0 && p->epsilon_shift >= 0 && p->epsilon_shift <= 30,
+             "epsilon is out of range");
+  return sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high);
+}
+
+sw_plan sw_norm_portable_plan(const sw_norm_params *p) {
+  return sw_work(sw_elements(&p->x) / sw_elements(&p->bias), 8LL * sw_elements(&p->x));
+}
+
+/* For a square in [2^60, 2^62): floor(2^60 / floor(sqrt(square))), with no division. */
+static int32_t inverse_root(uint64_t square) {
+  uint64_t root = 0, inverse = 0;
+  for (uint64_t bit = 1u << 30; bit; bit >>= 1)
+    root += (root + bit) * (root + bit) <= square ? bit : 0;
+  for (uint64_t bit = 1u << 30; bit; bit >>= 1)
+    inverse += (inverse + bit) * root <= (uint64_t)1 << 60 ? bit : 0;
+  return (int32_t)inverse;
+}
+
+void sw_norm_portable(const sw_norm_params *p, int32_t begin, int32_t end, void *scratch) {
+  const int32_t length = sw_elements(&p->bias), *multiplier = p->multiplier.data,
+                *bias = p->bias.data;
+  const int8_t *shift = p->shift.data;
+  (void)scratch;
+  for (int32_t row = begin; row < end; ++row) {
+    const sw_values x = sw_values_at(&p->x, row * length),
+                    out = sw_values_at(&p->out, row * length);
+    int64_t sum = 0, squares = 0;
+    for (int32_t i = 0; i < length; ++i) {
+      const int32_t value = sw_get(x, i) - p->x_zero_point;
+      sum += value, squares += value * value;
+    }
+    sum = p->centred ? sum : 0;
+    int64_t spread = length * squares - sum * sum + ((int64_t)p->epsilon << p->epsilon_shift);
+    int32_t bits = 60 - 16;
+    for (; spread < (int64_t)1 << 60; spread <<= 2)
+      --bits;
+    const int64_t inverse = inverse_root((uint64_t)spread);
+    for (int32_t i = 0; i < length; ++i) {
+      const int32_t normal = (int32_t)sw_round_shift(
+          (length * (sw_get(x, i) - p->x_zero_point) - sum) * inverse, bits);
+      const int64_t fine = (int64_t)sw_rescale(normal, multiplier[i], shift[i]) + bias[i];
+      sw_put(out, i,
+             sw_saturate((int32_t)sw_round_shift(fine, 8), p->out_zero_point, p->low, p->high));
+    }
+  }
+}

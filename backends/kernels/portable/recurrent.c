@@ -1,0 +1,27 @@
+#include "sw_recurrent.h"
+
+const char *sw_recurrent_check(const sw_recurrent_params *p, sw_ints *shape) {
+  SW_PASS_ON(sw_layer_result_shape(&p->x, &p->state, &p->weight, &p->bias, shape));
+  SW_REQUIRE(sw_elements(&p->multiplier) == sw_elements(&p->bias) &&
+                 sw_elements(&p->shift) == sw_elements(&p->bias) && sw_elements(&p->tanh) == 513,
+             "there must be one multiplier and one shift for each gate, and 513 entries of tanh");
+  SW_PASS_ON(sw_check_factor(p->to_gate, p->to_gate_shift));
+  SW_PASS_ON(sw_check_factor(p->to_state, p->to_state_shift));
+  return sw_check_factor(p->from_state, p->from_state_shift);
+}
+
+sw_plan sw_recurrent_portable_plan(const sw_recurrent_params *p) {
+  return sw_layer_plan(sw_layer_shape_of(&p->x, &p->state, &p->weight), 1);
+}
+
+static int64_t dot(const int8_t *weight, const int16_t *values, int32_t count) {
+  int64_t sum = 0;
+  for (int32_t i = 0; i < count; ++i)
+    sum += weight[i] * values[i];
+  return sum;
+}
+
+void sw_recurrent_portable(const sw_recurrent_params *p, int32_t begin, int32_t end,
+                           void *scratch) {
+  sw_recurrent_run(p, begin, end, scratch, dot);
+}

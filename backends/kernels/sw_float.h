@@ -1,0 +1,53 @@
+/* float32 arithmetic with no C library, for the ops whose activations stay float. */
+#ifndef SW_FLOAT_H
+#define SW_FLOAT_H
+
+#include "sw_kernel.h"
+
+static inline float sw_from_bits(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+/* Of a finite fp16 value. Scaling by 2^112 mends the exponent, of subnormals too. */
+static inline float sw_from_half(uint16_t half) {
+  return sw_from_bits((uint32_t)(half & 0x8000) << 16 | (uint32_t)(half & 0x7FFF) << 13) * 0x1p112f;
+}
+
+/* One entry of a tensor of int8, fp16 or float32 weights. */
+static inline float sw_weight(const sw_tensor *weights, int32_t i) {
+  if (weights->element_bytes == 2)
+    return sw_from_half(((const uint16_t *)weights->data)[i]);
+  return weights->element_bytes == 1 ? ((const int8_t *)weights->data)[i]
+                                     : ((const float *)weights->data)[i];
+}
+
+/* Half to even, for magnitudes below 2^22. */
+static inline float sw_round(float x) { return x + 12582912.0f - 12582912.0f; }
+
+/* e^x for x <= 0, to about 2e-7. It gives 0 below -87, and keeps a NaN. It has no branch, so
+ * loops over it vectorize. */
+static inline float sw_exp(float x) {
+  const float safe = x > -87.0f ? x : -87.0f, whole = sw_round(safe * 1.44269504f);
+  const float r = safe - whole * 0.693359375f + whole * 2.12194440e-4f;
+  const float series =
+      1 +
+      r * (1 + r * (0.5f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f))))));
+  const float value = series * sw_from_bits((uint32_t)((int32_t)whole + 127) << 23);
+  return x > -87.0f ? value : x <= -87.0f ? 0.0f : x;
+}
+
+/* The normal distribution's tail is Abramowitz and Stegun's 7.1.26, within 1e-7. */
+static inline void sw_gelu(const float *x, float *out, int32_t begin, int32_t end) {
+  for (int32_t i = begin; i < end; ++i) {
+    const float z = (x[i] < 0 ? -x[i] : x[i]) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);
+    const float series =
+        t * (0.254829592f +
+             t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    const float tail = 0.5f * series * sw_exp(-z * z);
+    out[i] = x[i] * (x[i] < 0 ? tail : 1 - tail);
+  }
+}
+
+#endif

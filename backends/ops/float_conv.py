@@ -1,0 +1,112 @@
+"""A convolution, or over no axes a linear layer, with float32 activations.
+
+fp16 weights are read as they are. Against int8 ones, each row of inputs (for a convolution, each
+pixel's patch of one group) is quantized at run time, to 255 steps over its own range.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.ops import _packing, conv, linear
+from stagewise.backends.ops._declaration import Arguments, Form, Lowering, Op, Role, aten
+from stagewise.backends.ops._match import Call, Match
+from stagewise.backends.targets import Target
+
+_MOST_TERMS = 65536
+_GEOMETRY = ("stride", "dilation", "spread", "before", "after")
+_SCHEMA = (
+    "Tensor<float32> x, Tensor<weight> weight, Tensor<float32>? scales, Tensor<float32> bias, "
+    f"{', '.join(f'int[] {name}' for name in _GEOMETRY)}, int groups"
+)
+
+
+def _declines(call: Call) -> str | None:
+    if (
+        call.shape("weight").numel() // call.shape("weight")[call.target in conv.TRANSPOSED]
+        > _MOST_TERMS
+    ):
+        return f"its filters have over {_MOST_TERMS} weights"
+    return linear.OP.declines(call) if call.target is aten.linear.default else None
+
+
+def _arguments(match: Match) -> Arguments:
+    call, weight = match.call, match.filters.values
+    is_linear = call.target is aten.linear.default
+    return {
+        **{"x": call["input"], "weight": weight, "scales": match.filters.float_scales},
+        "bias": torch.zeros(len(weight)) if call["bias"] is None else match.constant("bias"),
+        **({name: [] for name in _GEOMETRY} | {"groups": 1} if is_linear else conv.geometry(call)),
+    }
+
+
+def _products(rows: Tensor, filters: Tensor, scales: Tensor | None) -> Tensor:
+    if scales is None:
+        return rows @ filters.float().T
+    least, most = rows.amin(-1, True).clamp(max=0), rows.amax(-1, True).clamp(min=0)
+    span = (most - least).clamp(min=1e-30)
+    reciprocal = torch.full_like(span, 255) / span
+    low = (least * reciprocal).round()
+    steps = (rows * reciprocal).round().clamp(low, low + 255)
+    return (steps.double() @ filters.double().T).float() * (
+        span / torch.full_like(span, 255) * scales
+    )
+
+
+def _reference(
+    x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor, groups: int, **geometry: Any
+) -> Tensor:
+    rank = weight.dim() - 2
+    patches = conv.padded(x, 0, geometry["spread"], geometry["before"], geometry["after"]).float()
+    for taps, step, gap in zip(
+        weight.shape[2:], geometry["stride"], geometry["dilation"], strict=True
+    ):
+        patches = patches.unfold(-rank, (taps - 1) * gap + 1, step)[..., ::gap]
+    # As [..., pixels, group, the group's channels and taps].
+    patches = (
+        patches.movedim(-1 - 2 * rank, -1 - rank).flatten(-1 - rank).unflatten(-1, (groups, -1))
+    )
+    by_group = [None] * groups if scales is None else scales.chunk(groups)
+    results = map(_products, patches.unbind(-2), weight.flatten(1).chunk(groups), by_group)
+    return (torch.cat(list(results), -1) + bias).movedim(-1, -1 - rank)
+
+
+def _kernel_reference(x: Tensor, weight: Tensor, kernel: Sequence[int], **rest: Any) -> Tensor:
+    length = x.shape[-1] // rest["groups"] * torch.Size(kernel).numel()
+    filters = _packing.unpack(weight, len(rest["bias"]), length).unflatten(1, (*kernel, -1))
+    axis = -1 - len(kernel)
+    return _reference(x.movedim(-1, axis), filters.movedim(-1, 1), **rest).movedim(axis, -1)
+
+
+def _pack(arguments: Arguments, target: Target) -> Arguments:
+    weight, groups = arguments["weight"], arguments["groups"]
+    rows = weight.movedim(1, -1).flatten(1)
+    # Narrow groups would fill a block mostly with zeros.
+    block = target.blocks[-1] if groups == 1 or len(weight) // groups > 4 else 1
+    layout = replace(
+        target, blocks=(block,), depth=target.depth if weight.dtype == torch.int8 else 1
+    )
+    packed = _packing.pack(rows, groups, rows.shape[1], layout)
+    return arguments | {"weight": packed, "kernel": list(weight.shape[2:])}
+
+
+OP = Op(
+    "float_conv",
+    Form(_SCHEMA, _reference, conv.OP.logical.shape, "float32"),
+    covers={
+        target: {"weight": Role.WEIGHT, "bias": Role.CONSTANT}
+        for target in (*conv.OP.covers, aten.linear.default)
+    },
+    arguments=_arguments,
+    declines=_declines,
+    weights=conv.OP.weights,
+    lowering=Lowering(
+        Form(f"{_SCHEMA}, int[] kernel", _kernel_reference, conv.OP.kernel.shape, "float32"),
+        _pack,
+        channel_axis=lambda arguments: -1 - len(arguments["stride"]),
+    ),
+    keeps_float=True,
+)

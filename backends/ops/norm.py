@@ -1,0 +1,93 @@
+"""LayerNorm and RMSNorm over the last axes.
+
+With n values, `spread = n * sum(x**2) - sum(x)**2` is exact, and a normalized value is
+`(n * x - sum(x)) / sqrt(spread)`. That is rounded to 16 fraction bits, weighted at 8 bits finer
+than the result, and rounded again after the bias.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.arithmetic import INT32_MAX, fixed_points, rescale, round_shift, saturate
+from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Op, Role, aten, same_shape
+from stagewise.backends.ops._match import Call, Match
+
+MOST_VALUES = 16384
+
+_SCALED = {"input": Role.OBSERVED, "weight": Role.CONSTANT}
+
+
+def _declines(call: Call) -> str | None:
+    sizes = call["normalized_shape"]
+    fits = all(isinstance(size, int) for size in sizes) and math.prod(sizes) <= MOST_VALUES
+    return None if fits else f"it normalizes a dynamic number of values, or over {MOST_VALUES}"
+
+
+def _arguments(match: Match) -> Arguments:
+    call, x = match.call, match.inputs["input"]
+    count, scale = math.prod(call["normalized_shape"]), match.output.scale
+    weight = torch.ones(count) if call["weight"] is None else match.constant("weight").flatten()
+    bias = torch.zeros(count) if call.args.get("bias") is None else match.constant("bias").flatten()
+    multiplier, shift = fixed_points(weight.double() / scale * 2.0 ** (8 - 16))
+    eps = torch.finfo(torch.float32).eps if call["eps"] is None else call["eps"]
+    epsilon = min(max(round(eps * (count / x.scale) ** 2), 1), 2**59)
+    epsilon_shift = max(epsilon.bit_length() - 30, 0)
+    return {
+        **{"x": x.node, "multiplier": multiplier, "shift": shift},
+        "bias": (bias.double() / scale * 2**8).round().clamp(-INT32_MAX, INT32_MAX).int(),
+        **{"axes": len(call["normalized_shape"]), "centred": "bias" in call.args},
+        **{"epsilon": epsilon >> epsilon_shift, "epsilon_shift": epsilon_shift},
+        **{"x_zero_point": x.zero_point, **match.output_arguments()},
+    }
+
+
+def _inverse_root(spread: int) -> tuple[int, int]:
+    """2**16 / sqrt(spread), as a multiplier and a right shift."""
+    doublings = max(62 - spread.bit_length(), 0) // 2
+    return 2**60 // math.isqrt(spread << 2 * doublings), 60 - 16 - doublings
+
+
+def _reference(
+    x: Tensor,
+    multiplier: Tensor,
+    shift: Tensor,
+    bias: Tensor,
+    centred: bool,
+    epsilon: int,
+    epsilon_shift: int,
+    x_zero_point: int,
+    **output: Any,
+) -> Tensor:
+    rows = x.long().reshape(-1, len(bias)) - x_zero_point
+    sums = rows.sum(1, keepdim=True) * centred
+    spreads = len(bias) * rows.square().sum(1, keepdim=True) - sums.square()
+    roots = [
+        _inverse_root(spread + (epsilon << epsilon_shift)) for spread in spreads.flatten().tolist()
+    ]
+    inverses, bits = torch.tensor(roots).split(1, 1)
+    normal = round_shift((len(bias) * rows - sums) * inverses, bits)
+    steps = round_shift(rescale(normal, multiplier, shift) + bias, 8).reshape(x.shape)
+    return saturate(steps, output["out_zero_point"], output["low"], output["high"])
+
+
+OP = Op(
+    "norm",
+    Form(
+        "Tensor<int> x, Tensor<int32> multiplier, Tensor<int8> shift, Tensor<int32> bias, "
+        "int axes, bool centred, int epsilon, int epsilon_shift, int x_zero_point, "
+        "int out_zero_point, int low, int high",
+        _reference,
+        same_shape,
+    ),
+    covers={
+        aten.layer_norm.default: _SCALED | {"bias": Role.CONSTANT},
+        aten.native_layer_norm.default: _SCALED | {"bias": Role.CONSTANT},
+        aten.rms_norm.default: _SCALED,
+    },
+    arguments=_arguments,
+    declines=_declines,
+    absorbs=CLAMPS,
+)

@@ -1,0 +1,62 @@
+"""What is left of writes to part of a tensor, as data movement that has an integer form."""
+
+import torch
+from torch.fx import Node
+
+from stagewise.compiler.graph.nodes import aten, call_of, value_of
+from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.sizes import is_dynamic, size_arguments
+
+
+@rewrite(aten.copy.default)
+def copy_to_its_source(node: Node, editor: Editor) -> Node:
+    source = editor.call(aten.to.dtype, node.args[1], value_of(node).dtype)
+    return editor.call(aten.expand.default, source, size_arguments(editor, value_of(node).shape))
+
+
+@rewrite(aten.slice_scatter.default, aten.select_scatter.default, aten.roll.default)
+def updates_to_cat(node: Node, editor: Editor) -> Node | None:
+    call = call_of(node)
+    x = call["self"]
+    if node.target is aten.roll.default:
+        if not call["dims"] or any(is_dynamic(call.shape("self")[dim]) for dim in call["dims"]):
+            return None
+        for shift, dim in zip(call["shifts"], call["dims"], strict=True):
+            if not isinstance(shift, int):
+                return None
+            cut = -shift % call.shape("self")[dim]
+            parts = [
+                editor.call(aten.slice.Tensor, x, dim, *ends) for ends in ((cut, None), (0, cut))
+            ]
+            x = editor.call(aten.cat.default, parts, dim)
+        return x
+    dim, source = call["dim"], call["src"]
+    if node.target is aten.select_scatter.default:
+        start = call["index"]
+        end = (start + 1 or None) if isinstance(start, int) else start
+        source = editor.call(aten.unsqueeze.default, source, dim)
+    else:
+        start, end = call["start"] or 0, call["end"]
+    if isinstance(start, Node) or isinstance(end, Node) or call.args.get("step", 1) != 1:
+        return None
+    parts = [editor.call(aten.slice.Tensor, x, dim, 0, start), source]
+    parts += [] if end is None or end >= 2**62 else [editor.call(aten.slice.Tensor, x, dim, end)]
+    return editor.call(aten.cat.default, parts, dim)
+
+
+@rewrite(aten.index_put.default)
+def index_put_to_index_copy(node: Node, editor: Editor) -> Node | None:
+    x, indices, values, accumulate = call_of(node).args.values()
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if accumulate or len(given) != 1 or not value_of(x).is_floating_point():
+        return None
+    ((dim, index),) = given
+    if value_of(index).dtype != torch.int64 or value_of(index).dim() != 1:
+        return None
+    shape = (*value_of(x).shape[:dim], value_of(index).shape[0], *value_of(x).shape[dim + 1 :])
+    values = editor.call(aten.expand.default, values, size_arguments(editor, shape))
+    # Unlike `index_put`, `index_copy` takes no negative index.
+    (size,) = size_arguments(editor, [value_of(x).shape[dim]])
+    negative = editor.call(aten.lt.Scalar, index, 0)
+    index = editor.call(aten.where.self, negative, editor.call(aten.add.Tensor, index, size), index)
+    return editor.call(aten.index_copy.default, x, dim, index, values)

@@ -1,0 +1,180 @@
+"""Strategies for the ops of sequence models, and for those whose activations stay float."""
+
+import torch
+from hypothesis import strategies as st
+
+from runtime_tests.backends.strategies import (
+    Draw,
+    convolution,
+    factor,
+    ints,
+    output,
+    scaling,
+    shape,
+    sweeps,
+    tensor,
+    widths,
+)
+from stagewise.backends.arithmetic import fixed_point, fixed_points
+
+
+def per_channel(draw, typical, count):
+    multiplier, shift = fixed_points(factor(draw, typical) * 2 ** torch.randn(count).double())
+    return {"multiplier": multiplier, "shift": shift}
+
+
+def named_factor(draw, name, typical):
+    return dict(zip((name, f"{name}_shift"), fixed_point(factor(draw, typical)), strict=True))
+
+
+def indices(draw, count, sizes):
+    return torch.randint(count, sizes, dtype=draw(st.sampled_from([torch.int64, torch.int32])))
+
+
+def some_broadcast(draw, sizes):
+    own = [size if draw(st.booleans()) else 1 for size in sizes]
+    return own[draw(st.integers(0, len(own))) :]
+
+
+@sweeps("requantize")
+def requantize(draw):
+    result = Draw(draw, draw(st.sampled_from([8, 16])))
+    given = {"x": tensor(draw, shape(draw, 0, 3)), "x_zero_point": draw.zero_point()}
+    return given | scaling(result, result.most / draw.most) | {"bits": result.bits}
+
+
+@sweeps("scatter")
+def scatter(draw):
+    sizes = shape(draw)
+    dim = draw(st.integers(0, len(sizes) - 1))
+    index = torch.randperm(sizes[dim])[: draw(st.integers(1, sizes[dim]))]
+    source = tensor(draw, [*sizes[:dim], len(index), *sizes[dim + 1 :]])
+    return {"x": tensor(draw, sizes), "source": source, "index": index, "dim": dim}
+
+
+@sweeps("embedding")
+def embedding(draw):
+    weight = tensor(draw, [draw(widths), draw(widths)], torch.int8)
+    given = {
+        "x": indices(draw, len(weight), shape(draw, 0, 2)),
+        "weight": weight,
+        "bits": draw.bits,
+    }
+    return given | per_channel(draw, draw.most / 200, len(weight)) | output(draw)
+
+
+@sweeps("matmul")
+def matmul(draw):
+    batch, depth = ints(draw, draw(st.integers(0, 3)), 1, 3), draw(widths | st.integers(250, 600))
+    narrow = draw(st.integers(0, 12)) if draw.bits == 16 else 0
+    return {
+        "a": tensor(draw, [*some_broadcast(draw, batch), draw(st.integers(1, 9)), depth]),
+        "b": tensor(draw, [*some_broadcast(draw, batch), depth, draw(widths)]),
+        **{"a_zero_point": draw.zero_point(), "b_zero_point": draw.zero_point(), "narrow": narrow},
+        **scaling(draw, 2**narrow / draw.most / depth**0.5),
+    }
+
+
+def masks(draw, sizes):
+    own, kind = some_broadcast(draw, sizes), draw(st.sampled_from(["none", "bool", "float"]))
+    keep = torch.rand(own) < draw(st.sampled_from([0.7, 0.1]))
+    fill = draw(st.sampled_from([-torch.inf, -1e9, torch.finfo().min]))
+    mask = {"none": None, "bool": keep, "float": torch.randn(own).masked_fill(~keep, fill)}[kind]
+    return {"mask": mask, "causal": draw(st.booleans())}
+
+
+@sweeps("softmax")
+def softmax(draw):
+    sizes, log, scale = shape(draw, most=4), draw(st.booleans()), 5 / draw.most
+    sizes = [2, 1500] if draw(st.integers(0, 9)) == 9 else sizes
+    return {
+        **{"x": tensor(draw, sizes), **masks(draw, sizes), "log": log, "mask_steps": 256 / scale},
+        **named_factor(draw, "to_exponent", scale * 256),
+        **scaling(draw, draw.most / 2**20 if log else 4 * draw.most),
+    }
+
+
+@sweeps("norm")
+def norm(draw):
+    sizes = [2, 16384] if draw(st.integers(0, 15)) == 15 else shape(draw, most=3)
+    axes = 1 if sizes[-1] > 100 else draw(st.integers(1, len(sizes)))
+    count = torch.Size(sizes[-axes:]).numel()
+    count, axes = (count, axes) if count <= 16384 else (sizes[-1], 1)
+    return {
+        **{"x": tensor(draw, sizes), **per_channel(draw, draw.most / 1000, count), "axes": axes},
+        **{"bias": torch.randint(-9000, 9000, (count,)).int(), "centred": draw(st.booleans())},
+        **{
+            "epsilon": draw(st.integers(1, 2**30 - 1)),
+            "epsilon_shift": draw(st.just(0) | st.integers(0, 29)),
+        },
+        **{"x_zero_point": draw.zero_point(), **output(draw)},
+    }
+
+
+def layer(draw):
+    """The shapes of a recurrent layer's gates, first state and weight."""
+    hidden, gates, batch = draw(widths), draw(st.integers(3, 4)), draw(st.integers(1, 3))
+    x = [draw(st.integers(1, 5)), batch, gates * hidden]
+    return x, [draw(st.sampled_from([1, batch])), (gates - 2) * hidden], [gates * hidden, hidden]
+
+
+@sweeps("recurrent", bits=[16])
+def recurrent(draw):
+    x, state, weight = layer(draw)
+    return {
+        **{"x": tensor(draw, x), "state": tensor(draw, state), "reverse": draw(st.booleans())},
+        **{"weight": tensor(draw, weight, torch.int8), **per_channel(draw, 1e-3, weight[0])},
+        "bias": torch.randint(-4096, 4096, weight[:1]).int(),
+        "tanh": (torch.linspace(-8, 8, 513).tanh() * 32767).short(),
+        **named_factor(draw, "to_gate", 0.4),
+        **named_factor(draw, "to_state", 0.4),
+        **named_factor(draw, "from_state", 0.4),
+    }
+
+
+def narrow_weight(draw, sizes, dtypes=(torch.int8, torch.float16)):
+    dtype, gain = draw(st.sampled_from(dtypes)), torch.Size(sizes[1:]).numel() ** -0.5
+    if dtype == torch.int8:
+        return {"weight": tensor(draw, sizes, dtype), "scales": torch.rand(sizes[0]) * gain / 100}
+    # Some are subnormal in fp16.
+    weight = torch.randn(sizes) * gain * torch.where(torch.rand(sizes) < 0.1, 1e-4, 1)
+    return {"weight": weight.to(dtype), "scales": None}
+
+
+@sweeps("float_conv")
+def float_conv(draw):
+    x, weight, geometry = convolution(draw)
+    if draw(st.booleans()):
+        x, weight = [*ints(draw, 1, 1, 2), draw(st.integers(1, 80)), weight[1]], weight[:2]
+        geometry = {name: [] for name in geometry} | {"groups": 1}
+    values = torch.randn(x) * draw(st.sampled_from([1.0, 1.0, 0.0])) + draw(
+        st.sampled_from([0, 0, 3])
+    )
+    return {"x": values, **narrow_weight(draw, weight), "bias": torch.randn(weight[0]), **geometry}
+
+
+@sweeps("float_embedding")
+def float_embedding(draw):
+    sizes = [draw(widths), draw(widths)]
+    return {"x": indices(draw, sizes[0], shape(draw, 0, 2)), **narrow_weight(draw, sizes)}
+
+
+@sweeps("float_softmax")
+def float_softmax(draw):
+    sizes = shape(draw, most=4)
+    return {"x": torch.randn(sizes) * 4, **masks(draw, sizes), "scale": draw(st.floats(0.1, 8))}
+
+
+@sweeps("float_recurrent")
+def float_recurrent(draw):
+    x, state, weight = layer(draw)
+    return {
+        **{"x": 3 * torch.randn(x), "state": torch.randn(state), "reverse": draw(st.booleans())},
+        **narrow_weight(draw, weight, (torch.int8, torch.float16, torch.float32)),
+        "bias": torch.randn(weight[0]),
+    }
+
+
+@sweeps("float_gelu")
+def float_gelu(draw):
+    return {"x": torch.randn(shape(draw, 0, 3)) * draw(st.sampled_from([1.0, 4.0, 1e6]))}
