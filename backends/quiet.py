@@ -17,8 +17,8 @@ _WARNINGS = (
     r"This API is experimental",
     # It warns that initial values are dropped, and `lower` keeps them.
     r"Mutation on a buffer in the model is detected",
-    # Recurrent layers and weight_norm refresh a cache of their weights on each call.
-    r"The tensor attributes? .*(_flat_weights|\.weight).* assigned during export",
+    # `decompose` has its own warning, which leaves out caches of weights.
+    r"The tensor attributes? .* assigned during export",
 )
 
 

@@ -108,7 +108,9 @@ def _reference(
     **output: Any,
 ) -> Tensor:
     added = _added(x, mask, causal)
-    steps = (added * torch.tensor(mask_steps)).nan_to_num().clamp(-(2**29), 2**29).long()
+    # Only the differences within a row matter, and they are what must fit.
+    peaks = added.where(added > MASKED, MASKED).amax(-1, keepdim=True)
+    steps = ((added - peaks) * torch.tensor(mask_steps)).nan_to_num().clamp(-(2**29), 2**29).long()
     scores = (x.long() * 2**8 + steps).where(added > MASKED, _HIDDEN)
     none = (scores == _HIDDEN).all(-1, keepdim=True)
     scores = scores.masked_fill(none & (added > -math.inf), 0)

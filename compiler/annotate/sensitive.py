@@ -82,6 +82,12 @@ def _is_below(argument: object, limit: float) -> bool:
     return isinstance(argument, int | float) and argument < limit
 
 
+def _keeps_a_mask(node: Node) -> bool:
+    if calls(node, aten.clamp.default):
+        return call_of(node)["min"] is None or _is_below(call_of(node)["min"], MASKED + 1)
+    return calls(node, aten.maximum.default, aten.max.other) or _moves_data(node)
+
+
 def _masked(nodes: list[Node]) -> set[Node]:
     """What is downstream of a mask's constant, up to the op that consumes it, and the arithmetic
     before a softmax that could be adding a mask given as an input."""
@@ -89,7 +95,7 @@ def _masked(nodes: list[Node]) -> set[Node]:
     found: set[Node] = set()
     for node in nodes:
         name = op_name(node)
-        carries = name in _ARITHMETIC or name in _FILLS or name in _CASTS or _moves_data(node)
+        carries = name in _ARITHMETIC or name in _FILLS or name in _CASTS or _keeps_a_mask(node)
         starts = name in (*_FILLS, "add", "mul") and is_float(node)
         starts = starts and any(_is_below(each, MASKED + 1) for each in call_of(node).args.values())
         if starts or not carriers.isdisjoint(node.all_input_nodes):
@@ -106,5 +112,5 @@ def _masked(nodes: list[Node]) -> set[Node]:
         inputs = [x for each in before for x in each.all_input_nodes if x.op == "placeholder"]
         adds = any(op_name(each) in ("add", "sub") and is_tensor(each.args[1]) for each in before)
         if adds and any(map(is_float, inputs)):
-            found |= before
+            found |= {*before, node}
     return found

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops.softmax import MASKED, masked_softmax
+from stagewise.compiler.decompose.movement import reshape
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -94,14 +95,20 @@ def fold_masks_into_softmax(node: Node, editor: Editor) -> Node | None:
         or value_of(node).dtype != torch.float32
     ):
         return None
+    # Heads are often merged into the batch after the mask, which leaves each row whole.
+    if calls(scores, aten.reshape.default) and len(scores.users) == 1:
+        rows = [tuple(value_of(each).shape[-1:]) for each in (scores, scores.args[0])]
+        scores = scores.all_input_nodes[0] if statically_known_true(sym_eq(*rows)) else scores
+    masked = scores
     while len(scores.users) == 1 and (step := _peel(scores, scale)):
-        if value_of(step[0]).dtype != torch.float32 or not _same_shape(step[0], node):
+        if value_of(step[0]).dtype != torch.float32 or not _same_shape(step[0], masked):
             break
         scores, scale, mask = step
         masks += [mask] if mask else []
-    if scores is node.all_input_nodes[0]:
+    if scores is masked:
         return None
-    return editor.call(masked_softmax, scores, _combine(editor, masks), scale, False)
+    result = editor.call(masked_softmax, scores, _combine(editor, masks), scale, False)
+    return result if _same_shape(result, node) else reshape(editor, result, value_of(node).shape)
 
 
 def _same_shape(a: Node, b: Node) -> bool:
@@ -122,6 +129,11 @@ def _peel(node: Node, scale: float) -> tuple[Node, float, _Mask | None] | None:
             scale * factor ** (1 if node.target is aten.mul.Tensor else -1),
             None,
         )
+    if calls(node, aten.clamp.default, aten.maximum.default, aten.max.other):
+        # A floor at the mask's own level only keeps sums of masks finite.
+        scores, floor, *ceiling = call_of(node).args.values()
+        is_idle = (_number(floor) or 0) <= MASKED and ceiling in ([], [None])
+        return (scores, scale, None) if is_idle else None
     if calls(node, aten.masked_fill.Scalar, aten.masked_fill.Tensor):
         scores, mask, fill = node.args
         return _filled(scores, scale, mask, fill, True)
@@ -142,8 +154,10 @@ def _peel(node: Node, scale: float) -> tuple[Node, float, _Mask | None] | None:
 
 
 def _filled(scores: Any, scale: float, mask: Any, fill: Any, where: bool) -> Any:
-    hides = is_tensor(scores) and (_number(fill) or 0) * scale <= MASKED
-    return (scores, scale, _Mask(mask, _number(fill) * scale, where)) if hides else None
+    fill = _number(fill) or 0
+    # Past this, a score's weight is zero in float32 too.
+    hides = is_tensor(scores) and fill <= MASKED and fill * scale <= -200
+    return (scores, scale, _Mask(mask, min(fill * scale, MASKED), where)) if hides else None
 
 
 def _is_computed(node: Node) -> bool:

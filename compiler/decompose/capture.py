@@ -100,10 +100,17 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
             )
         return model
     try:
-        with _eval_mode(model), preserve_node_meta(), whole_recurrent_layers():
+        with (
+            _eval_mode(model),
+            _watching_attributes(model),
+            preserve_node_meta(),
+            whole_recurrent_layers(),
+        ):
             inputs, kwargs = prepare_examples(model, inputs, kwargs, dynamic_shapes)
             return torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)
     except Exception as error:
+        if isinstance(error, Warning):
+            raise
         raise CompileError(
             "decompose",
             f"torch.export cannot capture the model on these inputs{_failing_line(error)}.\n"
@@ -147,6 +154,37 @@ def _eval_mode(model: nn.Module) -> Iterator[None]:
         for module, mode in modes.items():
             if mode:
                 module.training = True
+
+
+@contextmanager
+def _watching_attributes(model: nn.Module) -> Iterator[None]:
+    """Export undoes an assignment to a plain attribute, so state that is kept in one is lost."""
+    names: dict[str, None] = {}
+    before: dict[nn.Module, dict[str, Any]] = {}
+
+    def remember(*_: Any) -> None:
+        before.update({each: dict(vars(each)) for each in model.modules()})
+
+    def compare(*_: Any) -> None:
+        for path, each in model.named_modules():
+            for name, value in vars(each).items():
+                # Recurrent layers and weight_norm refresh a cache of their weights.
+                if value is before.get(each, vars(each)).get(name) or "weight" in name:
+                    continue
+                if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(value)):
+                    names[f"{path}.{name}".lstrip(".")] = None
+
+    with model.register_forward_pre_hook(remember), model.register_forward_hook(compare):
+        yield
+    if state := [
+        name for name in names if not name.rpartition(".")[2].startswith(("_buf", "_par"))
+    ]:
+        warnings.warn(
+            f"The model assigns to {', '.join(state)}, which the program will not keep between "
+            "calls. If that is state, make it a buffer with register_buffer.",
+            CompileWarning,
+            stacklevel=8,
+        )
 
 
 def _own_attributes(module: GraphModule, training: bool) -> None:

@@ -36,6 +36,12 @@ def padding():
     return torch.arange(LENGTH) < torch.randint(2, LENGTH + 1, (2, 1, 1, 1))
 
 
+def merged_heads(query, key, value, mask):
+    scores = (query @ key.mT / 3 + mask).clamp(min=LOWEST).flatten(0, 1)
+    return torch.bmm(scores.softmax(-1), value.flatten(0, 1)).unflatten(0, (2, -1))
+
+
+LOWEST = torch.finfo().min
 CAUSAL = torch.ones(LENGTH, LENGTH).tril()
 #: The attention, its mask if it takes one, and its number of key heads.
 FORMS = {
@@ -43,6 +49,9 @@ FORMS = {
     "causal, scaled and grouped": (fused(is_causal=True, scale=0.2, enable_gqa=True), None, 2),
     "bool mask with an empty row": (fused(), keep, 4),
     "added mask with an empty row": (fused(), slopes, 4),
+    "mask with a large offset": (fused(), lambda: slopes() + 500, 4),
+    "filled, then scaled": (by_hand(lambda s, mask: s.masked_fill(~mask, -1e4) / 2), padding, 4),
+    "floored, with heads in the batch": (merged_heads, lambda: (1 - padding().float()) * LOWEST, 4),
     "filled": (by_hand(lambda s, mask: s.masked_fill(~mask, -torch.inf)), padding, 4),
     "filled finitely, with an empty row": (
         by_hand(lambda s, mask: s.masked_fill(mask == 0, -1e9)),

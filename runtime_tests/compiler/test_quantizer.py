@@ -150,7 +150,7 @@ SENSITIVE = {
     "clamp before log": lambda y: y.clamp(min=1e-5).log(),
     "epsilon in a divisor": lambda y: y.relu() / ((y - 2).relu().sum(-1, True) + 1e-2),
     "epsilon before rsqrt": lambda y: y * (y.relu().square().mean(0) + 1e-3).rsqrt(),
-    "mask, then a view": lambda y: (y + MASK).view(2, 4, 8).softmax(-1),
+    "mask, then a floor": lambda y: (y + MASK).clamp(min=-1e8).t().softmax(-1),
     "mask before a maximum": lambda y: (y + MASK).amax(-1) * 2,
     "fill before a maximum": lambda y: y.masked_fill(MASK < 0, -torch.inf).amax(-1) * 2,
     "mask before a sigmoid": lambda y: (y + MASK).sigmoid() + y,

@@ -77,6 +77,18 @@ def show(workload: Workload, results: Sequence[Result]) -> None:
     print(_row(name, "our lead", *ratios, f"float {in_float:.2f}" if in_float else ""), flush=True)
 
 
+def _show_networks(names: Sequence[str], folder: Path | None, seconds: float) -> None:
+    # A process's first export pays for imports, which belong to neither flow.
+    for flow in FLOWS.values():
+        flow(Workload("warm-up", nn.Linear(4, 4).eval(), torch.randn(2, 4), torch.randn(2, 4)))
+    if folder is None:
+        print("* Random weights and inputs: their SQNR says little.")
+    print(_row("model", "flow", "latency µs", "SQNR dB", "file bytes", "compile s", "top-1 %"))
+    for name in names:
+        workload = workloads.load(name, folder)
+        show(workload, measure(workload, seconds))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m stagewise.tools.bench", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="trained MLPerf Tiny models and data")
@@ -92,19 +104,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     set_threads(options.threads)
     # The runtime's float matmul runs on torch's threads.
     torch.set_num_threads(options.threads)
-    # A process's first export pays for imports, which belong to neither flow.
-    for flow in FLOWS.values():
-        flow(Workload("warm-up", nn.Linear(4, 4).eval(), torch.randn(2, 4), torch.randn(2, 4)))
     print(f"Threads: {options.threads}. A ratio above 1, or a gain in dB, favours Stagewise.")
-    if options.folder is None:
-        print("* Random weights and inputs: their SQNR says little.")
-    print(_row("model", "flow", "latency µs", "SQNR dB", "file bytes", "compile s", "top-1 %"))
+    if networks := [name for name in options.models if name in workloads.NAMES]:
+        _show_networks(networks, options.folder, options.seconds)
     for name in options.models:
         if name in sequences.ENCODERS:
             sequences.show(name, options.seconds)
-            continue
-        workload = workloads.load(name, options.folder)
-        show(workload, measure(workload, options.seconds))
 
 
 if __name__ == "__main__":

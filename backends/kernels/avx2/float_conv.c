@@ -86,6 +86,8 @@ SW_INLINE void tile(const job *j, int32_t first, int rows, int quantized) {
     }
     packed += 32;
   } while ((offset += 4) != 4 * (ptrdiff_t)j->steps);
+  /* Without this, GCC keeps a second copy of each sum through the loop, and spills. */
+  UNROLLED for (int i = 0; i < 2 * rows * quantized; ++i) __asm__("" : "+x"(exact[i]));
   UNROLLED for (int r = 0; r < rows; ++r) {
     float partial[BLOCK], *out = j->out + (ptrdiff_t)(first + r) * j->pitch;
     UNROLLED for (int v = 0; v < 2; ++v) {

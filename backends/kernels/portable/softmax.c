@@ -46,8 +46,11 @@ static int32_t masked_scores(const sw_softmax_params *p, int32_t row, int32_t *s
   const sw_mask_row mask = sw_mask_row_at(&p->x, &p->mask, p->causal, row);
   const float limit = (float)(1 << 29);
   int32_t best = HIDDEN;
+  float peak = SW_MASKED;
+  for (int32_t i = 0; i < length; ++i)
+    peak = sw_mask_value(&mask, i) > peak ? sw_mask_value(&mask, i) : peak;
   for (int32_t i = 0; i < length; ++i) {
-    const float added = sw_mask_value(&mask, i), steps = added * p->mask_steps;
+    const float added = sw_mask_value(&mask, i), steps = (added - peak) * p->mask_steps;
     scores[i] = !(added > SW_MASKED) ? HIDDEN
                                      : sw_get(x, i) * 256 + (int32_t)(steps < -limit  ? -limit
                                                                       : steps > limit ? limit
