@@ -1,6 +1,7 @@
 """What runs a compiled model: the ops, their kernels, the file format and `Program`."""
 
 from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
+from stagewise.backends.firmware.emulation import Emulation, LayerCount
 from stagewise.backends.program import Program
 from stagewise.backends.quiet import silence_import_logs
 from stagewise.backends.report import FloatOp, Report
@@ -10,7 +11,9 @@ from stagewise.backends.signature import TensorInfo
 __all__ = [
     "CompileError",
     "CompileWarning",
+    "Emulation",
     "FloatOp",
+    "LayerCount",
     "Program",
     "ProgramError",
     "Report",

@@ -3,16 +3,21 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stagewise.backends import manifest, private_api, structure
 from stagewise.backends.errors import ProgramError, first_line
 from stagewise.backends.files import write_atomically
+from stagewise.backends.firmware.emulation import Emulation
 from stagewise.backends.report import Report, table
 from stagewise.backends.runtime import register_kernels
 from stagewise.backends.signature import TensorInfo
+
+if TYPE_CHECKING:
+    from stagewise.backends.firmware.emulator import Emulator
 
 
 class Program:
@@ -30,6 +35,7 @@ class Program:
             raise ProgramError(f"its manifest cannot be read ({first_line(error)}).") from error
         self._rebuild = rebuild or partial(structure.rebuild, self.manifest.signature.result)
         self._forward: Any = None
+        self._emulator: Emulator | None = None
         # Calls share one arena.
         self._running = threading.RLock()
 
@@ -81,18 +87,60 @@ class Program:
                 outputs = self._forward.execute(tensors)
             except RuntimeError as error:
                 # A method that failed part way cannot be run again.
-                self.reset()
+                self._reload()
                 raise ProgramError(
                     f"the ExecuTorch runtime could not run the program ({first_line(error)}). "
                     "Its log, above, names the op."
                 ) from error
         return self._rebuild(outputs)
 
-    def reset(self) -> None:
-        """Restore the model's state to its initial values."""
+    def bundle(self, directory: str | os.PathLike[str], name: str = "model") -> None:
+        """Write the model as freestanding C99. `name` starts each of its files and symbols."""
+        # Imported here, since reading a file's instructions loads ExecuTorch's exporter.
+        from stagewise.backends.firmware.bundle import write_bundle
+        from stagewise.backends.firmware.sources import Firmware
+
+        write_bundle(
+            Firmware.from_pte("bundle", self._buffer, self.manifest), Path(directory), name
+        )
+
+    def emulate(
+        self,
+        /,
+        *args: Any,
+        compiler: str | Sequence[str] | None = None,
+        time_limit: float = 120,
+        **kwargs: Any,
+    ) -> Emulation:
+        """Run the model's firmware on its target's instruction set, under QEMU.
+
+        `compiler` is the command of a cross GCC or Clang, and `time_limit` is in seconds. State
+        carries from one emulated call to the next, apart from that of calls on the host.
+        """
+        from stagewise.backends.firmware.emulator import Emulator, check_emulated
+        from stagewise.backends.firmware.sources import Firmware
+
+        if not isinstance(time_limit, int | float) or not 0 < time_limit < 2**21:
+            raise ProgramError(f"time_limit must be a number of seconds, not {time_limit!r}.")
+        check_emulated(self.target)
+        signature = self.manifest.signature
+        tensors = signature.check(signature.gather(args, kwargs))
         with self._running:
-            self._loaded = private_api.runtime().load_program(self._buffer)
-            self._forward = None
+            if self._emulator is None:
+                self._emulator = Emulator(Firmware.from_pte("emulate", self._buffer, self.manifest))
+            result = self._emulator(tensors, compiler, time_limit)
+        return replace(result, outputs=self._rebuild(result.outputs))
+
+    def reset(self) -> None:
+        """Restore the model's state to its initial values, on the host and in the emulator."""
+        with self._running:
+            self._reload()
+            if self._emulator:
+                self._emulator.reset()
+
+    def _reload(self) -> None:
+        self._loaded = private_api.runtime().load_program(self._buffer)
+        self._forward = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._buffer,)

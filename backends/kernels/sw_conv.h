@@ -122,7 +122,7 @@ static inline sw_conv_params sw_linear_as_conv(const sw_linear_params *p) {
   conv.x = p->x, conv.weight = p->weight, conv.bias = p->bias, conv.out = p->out;
   conv.multiplier = p->multiplier, conv.shift = p->shift;
   conv.out_zero_point = p->out_zero_point, conv.low = p->low, conv.high = p->high;
-  conv.groups = 1;
+  conv.groups = 1, conv.weight_offset = p->weight_offset;
   conv.run = p->x.shape.count ? sw_last_size(&p->x) : 0;
   return conv;
 }

@@ -13,10 +13,29 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+#if __STDC_HOSTED__
 #include <string.h>
+#elif defined(__GNUC__)
+/* A freestanding build has no string.h, and would call the library even to move four bytes. */
+#define memcpy __builtin_memcpy
+#define memset __builtin_memset
+#else
+void *memcpy(void *to, const void *from, size_t bytes);
+void *memset(void *to, int value, size_t bytes);
+#endif
+
+/* Stops a checked build. Emulators let some misaligned accesses pass that a chip does not. */
+#ifdef SW_CHECKED
+#define SW_ASSERT(condition) ((condition) ? (void)0 : __builtin_trap())
+#else
+#define SW_ASSERT(condition) ((void)0)
+#endif
+#define SW_ASSERT_ALIGNED(pointer, bytes) SW_ASSERT((uintptr_t)(pointer) % (bytes) == 0)
 
 #define SW_MAX_RANK 8
-/* Scratch is aligned to this; tensors only to their element size. */
+/* On a host, scratch is aligned to this, and tensors only to their element size. In firmware,
+ * tensors are aligned to 16 bytes, and scratch and packed weights as the target declares. */
 #define SW_SCRATCH_ALIGNMENT 64
 
 typedef struct {

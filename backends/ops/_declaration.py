@@ -131,7 +131,8 @@ class Lowering:
     """How an op whose kernel needs another layout, or packed weights, gets there."""
 
     kernel: Form
-    #: From the logical form's arguments to the kernel's. Activations arrive as shapes.
+    #: From the logical form's arguments to the kernel's. Activations are there for their
+    #: shapes and dtypes alone.
     pack: Callable[[Arguments, Machine], Arguments]
     #: The axis of `x`, and of the result, that the kernel needs last.
     channel_axis: Callable[[Arguments], int]

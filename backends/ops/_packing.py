@@ -6,8 +6,13 @@ values that are contiguous in the input. Packed weights are
     [group, block of output channels, run, step, channel in block, depth]
 
 where each run is padded with zeros to whole steps of `depth` values, and each group to whole
-blocks. A depthwise layer counts as one group, so that its blocks span channels.
+blocks. A depthwise layer counts as one group, so that its blocks span channels. With a weight
+offset of 128, every stored byte, padding included, is unsigned and 128 above its value.
 """
+
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +20,8 @@ from torch.nn import functional as F
 
 from stagewise.backends.arithmetic import fixed_points, rescale, saturate
 from stagewise.backends.ops._declaration import Arguments, Role
-from stagewise.backends.ops._match import Match
-from stagewise.backends.targets import Target
+from stagewise.backends.ops._match import Match, upper_bound
+from stagewise.backends.tuning._declaration import Layout
 
 ROLES = {"input": Role.OBSERVED, "weight": Role.WEIGHT, "bias": Role.BIAS}
 
@@ -25,6 +30,7 @@ OPERANDS = (
     "Tensor<int32> multiplier, Tensor<int8> shift"
 )
 OUTPUT = "int out_zero_point, int low, int high"
+WEIGHT_OFFSET = "int weight_offset=0"
 
 
 def weighted_arguments(match: Match) -> Arguments:
@@ -60,17 +66,28 @@ def fold_zero_point(arguments: Arguments) -> Tensor:
     return (arguments["bias"] - arguments["x_zero_point"] * totals).int()
 
 
-def pack(rows: Tensor, groups: int, run: int, target: Target) -> Tensor:
+def pixels(sizes: Sequence[Any]) -> int:
+    """The most positions that a result with these sizes, channels apart, can have."""
+    return int(min(upper_bound(math.prod(sizes)), 2**31))
+
+
+def _flipped(weight: Tensor, weight_offset: int) -> Tensor:
+    """Adding 128 to a byte, or taking it away, flips its top bit."""
+    return weight ^ -128 if weight_offset else weight
+
+
+def pack(rows: Tensor, groups: int, run: int, layout: Layout) -> Tensor:
     """Pack flattened filters, one to a row."""
     channels = rows.shape[0] // groups
-    block, depth = target.block_for(channels), target.depth
+    block, depth = layout.block, layout.depth
     runs = rows.reshape(groups, channels, -1, run)
     runs = F.pad(runs, (0, -run % depth, 0, 0, 0, -channels % block))
     split = runs.reshape(groups, -1, block, runs.shape[2], runs.shape[3] // depth, depth)
-    return split.permute(0, 1, 3, 4, 2, 5).contiguous()
+    return _flipped(split.permute(0, 1, 3, 4, 2, 5).contiguous(), layout.weight_offset)
 
 
-def unpack(packed: Tensor, out_channels: int, run: int) -> Tensor:
+def unpack(packed: Tensor, out_channels: int, run: int, weight_offset: int = 0) -> Tensor:
     groups, blocks, runs, steps, block, depth = packed.shape
+    packed = _flipped(packed, weight_offset)
     rows = packed.permute(0, 1, 4, 2, 3, 5).reshape(groups, blocks * block, runs, steps * depth)
     return rows[:, : out_channels // groups, :, :run].reshape(out_channels, -1)

@@ -17,6 +17,7 @@ from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Lowerin
 from stagewise.backends.ops._match import Call
 from stagewise.backends.ops._windows import for_each_axis, spatial_rank
 from stagewise.backends.targets import Target
+from stagewise.backends.tuning._declaration import Layer
 
 PLAIN = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
 TRANSPOSED = (
@@ -107,7 +108,7 @@ def _reference(x: Tensor, weight: Tensor, x_zero_point: int, **rest: Any) -> Ten
 def _kernel_reference(
     x: Tensor, weight: Tensor, x_zero_point: int, kernel: Sequence[int], run: int, **rest: Any
 ) -> Tensor:
-    rows = _packing.unpack(weight, len(rest["bias"]), run)
+    rows = _packing.unpack(weight, len(rest["bias"]), run, rest.pop("weight_offset"))
     filters = rows.unflatten(1, (*kernel, -1)).movedim(-1, 1)
     sums = _sums(x.movedim(-1, -1 - len(kernel)), filters, x_zero_point, **_geometry(rest))
     return _packing.finish(sums, **rest)
@@ -138,14 +139,29 @@ def _pack(arguments: Arguments, target: Target) -> Arguments:
     weight, groups = arguments["weight"], arguments["groups"]
     out_channels, channels, *kernel = weight.shape
     depthwise = groups > 1 and channels == 1 and out_channels == groups
+    sizes = _shape(**arguments)
+    del sizes[-1 - len(kernel)]
+    layer = Layer(
+        channels=out_channels if depthwise else out_channels // groups,
+        group_in=channels,
+        groups=1 if depthwise else groups,
+        depthwise=depthwise,
+        kernel=kernel,
+        stride=arguments["stride"],
+        dilation=arguments["dilation"],
+        pixels=_packing.pixels(sizes),
+        bits=8 * arguments["x"].dtype.itemsize,
+    )
+    layout = target.layout(layer)
     adjacent_taps = kernel[-1] if depthwise or arguments["dilation"][-1] == 1 else 1
-    run = adjacent_taps * channels
+    run = (layout.run_taps or adjacent_taps) * channels
     rows = weight.movedim(1, -1).reshape(out_channels, channels * math.prod(kernel))
     return arguments | {
-        "weight": _packing.pack(rows, 1 if depthwise else groups, run, target),
+        "weight": _packing.pack(rows, layer.groups, run, layout),
         "bias": _packing.fold_zero_point(arguments),
         "kernel": kernel,
         "run": run,
+        "weight_offset": layout.weight_offset,
     }
 
 
@@ -157,7 +173,11 @@ OP = Op(
     absorbs=CLAMPS,
     weights=Weights(axis=lambda call: int(call.target in TRANSPOSED), filters=_filters),
     lowering=Lowering(
-        Form(f"{_SCHEMA}, int[] kernel, int run", _kernel_reference, _kernel_shape),
+        Form(
+            f"{_SCHEMA}, int[] kernel, int run, {_packing.WEIGHT_OFFSET}",
+            _kernel_reference,
+            _kernel_shape,
+        ),
         _pack,
         channel_axis=lambda arguments: -1 - len(arguments["stride"]),
     ),

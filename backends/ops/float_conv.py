@@ -5,7 +5,6 @@ pixel's patch of one group) is quantized at run time, to 255 steps over its own 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from stagewise.backends.ops import _packing, conv, linear
 from stagewise.backends.ops._declaration import Arguments, Form, Lowering, Op, Role, aten
 from stagewise.backends.ops._match import Call, Match
 from stagewise.backends.targets import Target
+from stagewise.backends.tuning._declaration import Layout
 
 _MOST_TERMS = 65536
 _GEOMETRY = ("stride", "dilation", "spread", "before", "after")
@@ -85,10 +85,8 @@ def _pack(arguments: Arguments, target: Target) -> Arguments:
     weight, groups = arguments["weight"], arguments["groups"]
     rows = weight.movedim(1, -1).flatten(1)
     # Narrow groups would fill a block mostly with zeros.
-    block = target.blocks[-1] if groups == 1 or len(weight) // groups > 4 else 1
-    layout = replace(
-        target, blocks=(block,), depth=target.depth if weight.dtype == torch.int8 else 1
-    )
+    block = target.float_layout.block if groups == 1 or len(weight) // groups > 4 else 1
+    layout = Layout(block, target.float_layout.depth if weight.dtype == torch.int8 else 1)
     packed = _packing.pack(rows, groups, rows.shape[1], layout)
     return arguments | {"weight": packed, "kernel": list(weight.shape[2:])}
 

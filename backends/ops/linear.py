@@ -8,6 +8,7 @@ from stagewise.backends.ops import _packing
 from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Lowering, Op, aten
 from stagewise.backends.ops._match import Call
 from stagewise.backends.targets import Target
+from stagewise.backends.tuning._declaration import Layer
 
 
 def _declines(call: Call) -> str | None:
@@ -23,8 +24,9 @@ def _reference(x: Tensor, weight: Tensor, x_zero_point: int, **rest: Any) -> Ten
     return _packing.finish((x.double() - x_zero_point) @ weight.double().T, **rest)
 
 
-def _kernel_reference(x: Tensor, weight: Tensor, **rest: Any) -> Tensor:
-    return _reference(x, _packing.unpack(weight, len(rest["bias"]), x.shape[-1]), 0, **rest)
+def _kernel_reference(x: Tensor, weight: Tensor, weight_offset: int, **rest: Any) -> Tensor:
+    rows = _packing.unpack(weight, len(rest["bias"]), x.shape[-1], weight_offset)
+    return _reference(x, rows, 0, **rest)
 
 
 def _shape(x: Tensor, bias: Tensor, **_: Any) -> list[Any]:
@@ -32,9 +34,13 @@ def _shape(x: Tensor, bias: Tensor, **_: Any) -> list[Any]:
 
 
 def _pack(arguments: Arguments, target: Target) -> Arguments:
-    weight = arguments["weight"]
+    x, weight = arguments["x"], arguments["weight"]
+    channels, length = weight.shape
+    pixels, bits = _packing.pixels(x.shape[:-1]), 8 * x.dtype.itemsize
+    layout = target.layout(Layer(channels, length, pixels=pixels, bits=bits))
     return arguments | {
-        "weight": _packing.pack(weight, 1, weight.shape[1], target),
+        "weight": _packing.pack(weight, 1, length, layout),
+        "weight_offset": layout.weight_offset,
         "bias": _packing.fold_zero_point(arguments),
     }
 
@@ -47,7 +53,11 @@ OP = Op(
     declines=_declines,
     absorbs=CLAMPS,
     lowering=Lowering(
-        Form(f"{_packing.OPERANDS}, {_packing.OUTPUT}", _kernel_reference, _shape),
+        Form(
+            f"{_packing.OPERANDS}, {_packing.OUTPUT}, {_packing.WEIGHT_OFFSET}",
+            _kernel_reference,
+            _shape,
+        ),
         _pack,
         channel_axis=lambda arguments: -1,
     ),

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.files import write_atomically
+from stagewise.backends.files import cache_directory, store_in_cache
 from stagewise.backends.runtime import generate
 from stagewise.backends.runtime.generate import KERNELS
 
@@ -45,10 +45,6 @@ def find_compiler() -> list[str]:
     )
 
 
-def cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stagewise"
-
-
 def cached_library() -> Path:
     """The library for these sources, this compiler and this ExecuTorch; built if need be."""
     compiler = find_compiler()
@@ -63,15 +59,7 @@ def cached_library() -> Path:
     library = cache_directory() / f"kernels-{digest.hexdigest()[:20]}.so"
     if not library.is_file():
         with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
-            built = build(Path(directory))
-            try:
-                library.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(library, built.read_bytes())
-            except OSError as error:
-                raise ProgramError(
-                    f"cannot store the kernel library in {library.parent}: {error.strerror}. "
-                    "Set XDG_CACHE_HOME to a folder that can be written."
-                ) from error
+            store_in_cache(library, build(Path(directory)).read_bytes())
     return library
 
 
@@ -107,7 +95,11 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
 
 def _generated() -> dict[str, str]:
     names = list(_INSTRUCTION_SETS)
-    return {"sw_ops.h": generate.header(names), "registration.cpp": generate.registration(names)}
+    kernels = {
+        op.name: [f"sw_{op.name}_{name}" for name in generate.sets_of(op, names)]
+        for op in generate.kernel_ops()
+    }
+    return {"sw_ops.h": generate.header(kernels), "registration.cpp": generate.registration(names)}
 
 
 def _executorch() -> Path:

@@ -1,6 +1,6 @@
 """Writes the C header and the registration glue from the ops' declarations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stagewise.backends.ops import OPS
@@ -41,16 +41,23 @@ def sets_of(op: Op, instruction_sets: Sequence[str]) -> list[str]:
     return [name for name in instruction_sets if (KERNELS / name / f"{op.name}.c").is_file()]
 
 
-def header(instruction_sets: Sequence[str]) -> str:
+def header(kernels: Mapping[str, Sequence[str]], prefix: str = "") -> str:
+    """Every op's parameters, and the prototypes of the kernels that are listed for it.
+
+    `prefix` goes before each symbol, so that several copies of a kernel link together.
+    """
     lines = ["#ifndef SW_OPS_H", "#define SW_OPS_H", '#include "sw_kernel.h"']
     for op in kernel_ops():
         params = f"sw_{op.name}_params"
         lines += ["", "typedef struct {"]
         lines += [f"  {_C_TYPES[p.kind][p.is_list]} {p.name};" for p in op.kernel.parameters]
         lines += ["  sw_tensor out;", f"}} {params};"]
-        lines.append(f"const char *sw_{op.name}_check(const {params} *p, sw_ints *shape);")
-        for name in sets_of(op, instruction_sets):
-            kernel = f"sw_{op.name}_{name}"
+        check, listed = f"sw_{op.name}_check", kernels[op.name]
+        if prefix:
+            symbols = [check, *listed, *(f"{kernel}_plan" for kernel in listed)]
+            lines += [f"#define {symbol} {prefix}{symbol}" for symbol in symbols]
+        lines.append(f"const char *{check}(const {params} *p, sw_ints *shape);")
+        for kernel in listed:
             lines += [
                 f"sw_plan {kernel}_plan(const {params} *p);",
                 f"void {kernel}(const {params} *p, int32_t begin, int32_t end, void *scratch);",

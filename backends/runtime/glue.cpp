@@ -104,6 +104,8 @@ void Reader::read(sw_tensor &tensor, Types type) {
   EValue &from = take();
   if (require(from.isTensor(), "an argument is not a tensor"))
     describe(from.toTensor(), type, tensor);
+  if (require(operand_count_ < kMostOperands, "it has too many tensors"))
+    operands_[operand_count_++] = &tensor;
 }
 
 void Reader::read(sw_tensors &list, Types type) {
@@ -131,6 +133,20 @@ void Reader::read_result(sw_tensor &tensor, Types type, const sw_ints *shape) {
   }
   takes_channels_last_ = false;
   describe(result, type, tensor);
+}
+
+void Reader::separate(Context &context, const sw_tensor &result) {
+  const auto bytes = [](const sw_tensor &x) { return size_t(sw_elements(&x)) * x.element_bytes; };
+  const uintptr_t start = uintptr_t(result.data), end = start + bytes(result);
+  for (size_t i = 0; i < operand_count_; ++i) {
+    sw_tensor &operand = *operands_[i];
+    const uintptr_t at = uintptr_t(operand.data);
+    if (std::max(at, start) >= std::min(at + bytes(operand), end))
+      continue;
+    auto copy = context.allocate_temp(bytes(operand), SW_SCRATCH_ALIGNMENT);
+    if (require(copy.ok(), "the temporary allocator cannot supply a copy of an input"))
+      operand.data = std::memcpy(copy.get(), operand.data, bytes(operand));
+  }
 }
 
 bool is_usable(InstructionSet set) {

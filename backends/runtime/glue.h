@@ -41,6 +41,9 @@ public:
   void read(sw_tensors &list, Types type);
   // Describes the result, after giving it `shape` if there is one.
   void read_result(sw_tensor &tensor, Types type, const sw_ints *shape);
+  // Copies each input that overlaps the result. A device's plan has such overlaps, which only that
+  // device's kernels on one thread are made for.
+  void separate(Context &context, const sw_tensor &result);
 
   bool require(bool condition, const char *problem);
   const char *problem() const { return problem_; }
@@ -48,6 +51,7 @@ public:
 private:
   // The `out` argument, and the same tensor again as the return value.
   static constexpr size_t kResultSlots = 2;
+  static constexpr size_t kMostOperands = 16;
 
   EValue &take();
   int32_t narrow(int64_t value);
@@ -58,6 +62,8 @@ private:
   bool takes_channels_last_;
   const char *problem_ = nullptr;
   std::vector<sw_tensor> list_;
+  sw_tensor *operands_[kMostOperands];
+  size_t operand_count_ = 0;
 };
 
 enum InstructionSet { kPortable, kAvx2 };
@@ -87,6 +93,8 @@ void call(Context &context, const char *op, Reader &reader, Params &params, Type
     if (reader.require(!problem, problem))
       reader.read_result(params.out, result, &shape);
   }
+  if (!reader.problem())
+    reader.separate(context, params.out);
   if (reader.problem())
     return fail(context, op, reader.problem());
   if (sw_elements(&params.out) == 0)

@@ -148,6 +148,12 @@ def rewrite(*targets: Any, optional: bool = False) -> Callable[[Rule], Rewrite]:
     return declare
 
 
+def optional_step(name: str) -> str:
+    """Declare a name for `skip` whose work is no rewrite of the graph."""
+    _OPTIONAL.add(name)
+    return name
+
+
 def check_skip(stage: str, skip: Collection[str]) -> frozenset[str]:
     """Any stage's names are accepted, so that one set can be passed to all of them."""
     if isinstance(skip, str) or not isinstance(skip, Iterable):

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from stagewise.backends.errors import CompileError, CompileWarning
+from stagewise.backends.firmware.refusals import refusal
+from stagewise.backends.firmware.schedule import read_schedule
 from stagewise.backends.report import FloatOp, Report
-from stagewise.backends.targets import resolve_target
+from stagewise.backends.targets import Target, resolve_target
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
 from stagewise.compiler.graph.constants import finish_folding, fold_constants
 from stagewise.compiler.graph.modules import clone, fresh_copy
-from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
+from stagewise.compiler.graph.rewrite import check_skip, optional_step, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.lower import boundary, float_forms, layout
 from stagewise.compiler.lower.costs import count_macs
@@ -30,6 +32,7 @@ REWRITES = (
     float_forms.transpose_float_weights,
     boundary.copy_aliased_state,
 )
+OVERLAPS = optional_step("overlap_buffers")
 
 
 @dataclass(repr=False, eq=False)
@@ -65,7 +68,7 @@ def lower(
     skip, machine = check_skip("lower", skip), resolve_target(target)
     check_budget(ram_budget)
     float_ops = fused.float_ops if isinstance(fused, Fused) else []
-    _report_float_ops(float_ops, strict)
+    _report_float_ops(float_ops, strict, machine)
 
     module = fresh_copy(fused.module).requires_grad_(False).eval()
     module.meta["training"] = False
@@ -79,7 +82,7 @@ def lower(
     module = clone(module, own_tensors=False)
 
     edge = to_edge_program(module)
-    emitted = emit(edge)
+    emitted = emit(edge, machine, overlaps=OVERLAPS not in skip)
     boundary.check_still_dynamic(module, signature)
     if ram_budget is not None and emitted.arena_bytes > ram_budget:
         raise CompileError(
@@ -87,6 +90,10 @@ def lower(
             f"the arena needs {emitted.arena_bytes:,} bytes, but ram_budget is {ram_budget:,}.\n"
             f"{emitted.peak}\nRaise the budget, or shrink that layer.",
         )
+    if machine.bare_metal and not float_ops:
+        places = [(origin.path, origin.call, origin.source) for origin in emitted.origins]
+        if reason := refusal(read_schedule(emitted.file, places), float_ops):
+            warnings.warn(f"{_no_firmware(machine)}: {reason}", CompileWarning, stacklevel=3)
     report = Report(list(float_ops), emitted.arena_bytes, emitted.weight_bytes, macs)
     return Lowered(module, signature, fired, machine.name, report, edge, emitted)
 
@@ -96,13 +103,19 @@ def check_budget(ram_budget: int | None) -> None:
         raise CompileError("lower", f"ram_budget must be a number of bytes, not {ram_budget!r}.")
 
 
-def _report_float_ops(float_ops: list[FloatOp], strict: bool) -> None:
+def _no_firmware(target: Target) -> str:
+    return f"The program will run on a host, but cannot become firmware for {target.name}"
+
+
+def _report_float_ops(float_ops: list[FloatOp], strict: bool, target: Target) -> None:
     if not float_ops:
         return
     lines = [f"  {op}" for op in float_ops[:10]] + ["  ..."] * (len(float_ops) > 10)
     count = f"{len(float_ops)} op stays" if len(float_ops) == 1 else f"{len(float_ops)} ops stay"
     listing = "\n".join([f"{count} in float:", *lines])
     advice = "Replace them, or give their modules the scheme 'float' in the quantizer's overrides."
+    if target.bare_metal:
+        advice = f"{_no_firmware(target)}. Replace them."
     if strict:
         raise CompileError("lower", f"strict=True, but {listing}\n{advice}")
     warnings.warn(f"{listing}\nreport.float_ops lists them. {advice}", CompileWarning, stacklevel=4)

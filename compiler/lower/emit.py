@@ -1,28 +1,25 @@
 """Hands the graph to ExecuTorch: its edge dialect, our memory plan, and its instructions."""
 
 import copy
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
-from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import SymInt
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends import private_api
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.ops import op_of
+from stagewise.backends.targets import Target
 from stagewise.compiler.graph.modules import as_exported_program, inputs_of
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
-from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
-from stagewise.compiler.lower import memory
+from stagewise.compiler.graph.origin import Origin, origin_of
 from stagewise.compiler.lower.float_forms import DECOMPOSITIONS
-
-_ARENA = 1
+from stagewise.compiler.lower.planner import Planner
 
 
 @dataclass(frozen=True)
@@ -100,48 +97,14 @@ def _check_kernels(module: GraphModule) -> None:
             )
 
 
-class _Planner:
-    """ExecuTorch's memory-planning hook. It also numbers the nodes, to trace instructions back."""
-
-    def __init__(self) -> None:
-        self.origins: list[Origin] = []
-        self.peak = ""
-
-    def __call__(
-        self, alignment: int, specs: Collection[Any], module: GraphModule, *_: Any
-    ) -> list[int]:
-        makers: dict[Any, Node] = {}
-        for node in module.graph.nodes:
-            node.meta["debug_handle"] = len(self.origins)
-            self.origins.append(origin_of(node) if has_origin(node) else Origin())
-            for spec in get_node_tensor_specs(node):
-                if spec in specs and (spec not in makers or not has_origin(makers[spec])):
-                    makers[spec] = node
-        blocks = []
-        for spec in makers:
-            spec.realign(alignment)
-            blocks.append(memory.Block(spec.allocated_memory, *spec.lifetime))
-        offsets = memory.plan(blocks)
-        # The branches of control flow are planned first, below these.
-        base = (getattr(module, "input_mem_buffer_sizes", None) or [0, 0])[_ARENA]
-        for spec, offset in zip(makers, offsets, strict=True):
-            spec.mem_id, spec.mem_offset = _ARENA, base + offset
-        if blocks:
-            loads = memory.loads(blocks)
-            index = max(range(len(blocks)), key=lambda each: (loads[each], each))
-            self.peak = (
-                f"The peak is {origin_of(list(makers.values())[index])}, "
-                f"whose output takes {blocks[index].size:,} bytes."
-            )
-        return [0, base + memory.extent(blocks, offsets)]
-
-
-def emit(edge: Any) -> Emitted:
-    planner = _Planner()
+def emit(edge: Any, target: Target, overlaps: bool) -> Emitted:
+    planner = Planner(target, overlaps)
     config = ExecutorchBackendConfig(
         # Without this pass, a state's initial value is dropped.
         passes=[InitializedMutableBufferPass([""])],
-        memory_planning_pass=MemoryPlanningPass(planner),
+        memory_planning_pass=MemoryPlanningPass(
+            planner, allow_lifetime_and_storage_overlap=target.bare_metal
+        ),
     )
     try:
         # `to_executorch` changes the program that it is given.

@@ -16,6 +16,7 @@ from stagewise.backends.ops._declaration import Op, Order
 from stagewise.backends.ops._match import is_one
 from stagewise.backends.ops._packing import pack, unpack
 from stagewise.backends.ops.pad import CONSTANT
+from stagewise.backends.tuning._declaration import Layout
 from stagewise.compiler.decompose.movement import reshape
 from stagewise.compiler.graph.nodes import aten, attribute, call_of, calls, is_constant, value_of
 from stagewise.compiler.graph.origin import origin_of, set_origin
@@ -103,8 +104,9 @@ def pack_for_kernels(node: Node, editor: Editor) -> Node:
     }
     order = list(range(value_of(node).dim()))
     order.append(order.pop(op.lowering.channel_axis(arguments)))
-    arguments = op.lowering.pack(arguments, editor.settings)
-    arguments["x"] = permute(editor, arguments["x"], order)
+    x = arguments["x"]
+    arguments = op.lowering.pack(arguments | {"x": value_of(x)}, editor.settings)
+    arguments["x"] = permute(editor, x, order)
     return _in_model_order(editor, node, editor.call_form(op.kernel, arguments), order)
 
 
@@ -162,10 +164,12 @@ def fold_permute_into_linear(node: Node, editor: Editor) -> Node | None:
     kept = next((axis for axis, dim in enumerate(dims) if axis != dim), 0)
     if any(map(is_dynamic, sizes[kept:])) or length % sizes[kept:].numel():
         return None
-    rows: Tensor = unpack(attribute(linear["weight"]), len(attribute(linear["bias"])), int(length))
+    packed, offset = attribute(linear["weight"]), linear["weight_offset"]
+    rows: Tensor = unpack(packed, len(attribute(linear["bias"])), int(length), offset)
     order = [0, 1, *(axis - kept + 2 for axis in _inverse(dims)[kept:])]
     rows = rows.unflatten(1, (-1, *map(int, sizes[kept:]))).permute(order).flatten(1)
-    linear["weight"] = pack(rows, 1, int(length), editor.settings)
+    block, depth = packed.shape[-2:]
+    linear["weight"] = pack(rows, 1, int(length), Layout(block, depth, weight_offset=offset))
     linear["x"] = editor.call(aten.reshape.default, permuted.args[0], flat.args[1])
     return editor.call_form(OPS["linear"].kernel, linear)
 

@@ -13,6 +13,19 @@ int8s = st.sampled_from([-128, -1, 0, 127]) | st.integers(-128, 127)
 widths = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 40, 64, 70])
 
 
+def in_order(form, arguments):
+    return [arguments[parameter.name] for parameter in form.parameters]
+
+
+def kernel_call(op, arguments, expected, target):
+    """The kernel form's arguments and result, from the logical form's."""
+    if not op.lowering:
+        return arguments, expected
+    axis = op.lowering.channel_axis(arguments)
+    x = {"x": arguments["x"].movedim(axis, -1).contiguous()}
+    return op.lowering.pack(arguments, target) | x, expected.movedim(axis, -1)
+
+
 class Draw:
     """Hypothesis's `draw`, with the width of the example's activations."""
 

@@ -10,15 +10,17 @@ from hypothesis import strategies as st
 
 import runtime_tests.backends.sequence_strategies  # noqa: F401
 from runtime_tests.backends.single_call import single_call
-from runtime_tests.backends.strategies import STRATEGIES
+from runtime_tests.backends.strategies import STRATEGIES, in_order, kernel_call
 from runtime_tests.support import assert_identical
 from stagewise.backends import kernel_overrides, set_threads
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime.generate import kernel_ops
 from stagewise.backends.targets import TARGETS, Target
+from stagewise.backends.tuning._declaration import Layout
 
 #: The portable kernels read any blocked layout, not just today's targets'.
-LAYOUTS = [*TARGETS.values(), Target("blocks of 4 by 4", blocks=(4,), depth=4)]
+_ODD = Layout(block=4, depth=3, run_taps=1, weight_offset=128)
+LAYOUTS = [*TARGETS.values(), Target("odd", lambda layer: _ODD, float_layout=Layout(4, 4))]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -26,22 +28,6 @@ def three_threads():
     set_threads(3)
     yield
     set_threads(2)
-
-
-def in_order(form, arguments):
-    return [arguments[parameter.name] for parameter in form.parameters]
-
-
-def kernel_calls(op, arguments, expected):
-    """The kernel form's arguments and result, in each layout."""
-    if not op.lowering:
-        return [(in_order(op.kernel, arguments), expected)]
-    axis = op.lowering.channel_axis(arguments)
-    x = {"x": arguments["x"].movedim(axis, -1).contiguous()}
-    return [
-        (in_order(op.kernel, op.lowering.pack(arguments, layout) | x), expected.movedim(axis, -1))
-        for layout in (LAYOUTS if "weight" in arguments else LAYOUTS[:1])
-    ]
 
 
 @pytest.mark.parametrize("name", [op.name for op in kernel_ops()])
@@ -56,7 +42,10 @@ def test_kernels_match_the_reference(name, data):
         if op.keeps_float
         else assert_identical
     )
-    for values, expected in kernel_calls(op, arguments, logical):
+    layouts = LAYOUTS if op.lowering and "weight" in arguments else LAYOUTS[:1]
+    for layout in layouts:
+        packed, expected = kernel_call(op, arguments, logical, layout)
+        values = in_order(op.kernel, packed)
         assert_same(op.kernel.overload(*values), expected)
         run = single_call(name, values, expected)
         for portable, always_thread in itertools.product((False, True), repeat=2):

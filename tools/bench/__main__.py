@@ -1,4 +1,5 @@
-"""Latency, SQNR, file size and compile time, beside ExecuTorch's XNNPACK int8 flow."""
+"""Latency, SQNR, file size and compile time, beside ExecuTorch's XNNPACK int8 flow, and
+instruction counts on emulated devices, beside CMSIS-NN's."""
 
 import argparse
 import time
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.backends import private_api, register_kernels, set_threads
-from stagewise.tools.bench import sequences, workloads
+from stagewise.tools.bench import devices, sequences, workloads
 from stagewise.tools.bench.flows import FLOWS
 from stagewise.tools.bench.workloads import Workload
 from stagewise.tools.measure import latencies, sqnr
@@ -93,6 +94,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m stagewise.tools.bench", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="trained MLPerf Tiny models and data")
     parser.add_argument("--models", nargs="+", choices=_NAMES, default=_NAMES)
+    targets = ("host", *devices.BASELINES)
+    parser.add_argument("--targets", nargs="+", choices=targets, default=targets)
+    parser.add_argument("--skip", nargs="+", default=(), help="rewrites to leave out, on devices")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=4, help="of timing, for each model")
     options = parser.parse_args(arguments)
@@ -100,6 +104,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.folder and not (options.folder / f"{name}.safetensors").is_file():
             parser.error(f"{options.folder} has no {name}.safetensors")
 
+    if "host" in options.targets:
+        _show_host(options)
+    names = [name for name in options.models if name in devices.MODELS]
+    if names and (emulated := [name for name in options.targets if name != "host"]):
+        devices.show(names, emulated, options.folder, options.skip)
+
+
+def _show_host(options: argparse.Namespace) -> None:
     register_kernels()
     set_threads(options.threads)
     # The runtime's float matmul runs on torch's threads.

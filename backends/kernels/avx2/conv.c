@@ -131,7 +131,7 @@ sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
   const int runs_are_adjacent = run_taps == 1 || (run_taps == p->kernel.at[last] &&
                                                   (s->depthwise || p->dilation.at[last] == 1));
   if (s->depth != 2 || (s->block != 8 && s->block != 16) || !runs_are_adjacent ||
-      b.bytes > INT32_MAX)
+      p->weight_offset || b.bytes > INT32_MAX)
     return sw_decline();
   sw_plan plan = sw_work(s->batch * s->d.out * b.count * s->groups * s->blocks,
                          (int64_t)sw_elements(&p->out) * (s->taps * s->group_in + 12) / 28);

@@ -9,6 +9,8 @@ static const char *check_weights(const sw_conv_params *p) {
              "there must be one multiplier and one shift for each output channel");
   SW_REQUIRE(p->groups > 0 && in_channels % p->groups == 0 && out_channels % p->groups == 0,
              "groups must divide the channels");
+  SW_REQUIRE(p->weight_offset == 0 || p->weight_offset == 128,
+             "the weight offset must be 0 or 128");
   const int depthwise = p->groups == in_channels && p->groups == out_channels;
   const int32_t groups = depthwise ? 1 : p->groups, group_in = in_channels / p->groups;
   int32_t length = group_in;
@@ -39,10 +41,11 @@ sw_plan sw_conv_portable_plan(const sw_conv_params *p) {
 }
 
 /* One filter against a patch whose values are `pitch` apart. */
-static inline int32_t dot(const sw_conv_shape *s, int32_t run, const int8_t *weight,
+static inline int32_t dot(const sw_conv_shape *s, const sw_conv_params *p, const int8_t *weight,
                           sw_values patch, int32_t pitch) {
+  const int32_t run = p->run, flip = -p->weight_offset;
   int32_t sum = 0;
-  if (s->block == 1 && s->depth == 1 && pitch == 1) {
+  if (s->block == 1 && s->depth == 1 && pitch == 1 && !flip) {
     for (int32_t k = 0; k < s->runs * run; ++k)
       sum += sw_get(patch, k) * weight[k];
     return sum;
@@ -50,7 +53,7 @@ static inline int32_t dot(const sw_conv_shape *s, int32_t run, const int8_t *wei
   for (int32_t r = 0, at = 0; r < s->runs; ++r)
     for (int32_t k = 0; k < run; k += s->depth, weight += s->block * s->depth)
       for (int32_t i = 0; i < sw_min(s->depth, run - k); ++i, at += pitch)
-        sum += sw_get(patch, at) * weight[i];
+        sum += sw_get(patch, at) * (weight[i] ^ flip);
   return sum;
 }
 
@@ -67,8 +70,7 @@ void sw_conv_portable(const sw_conv_params *p, int32_t begin, int32_t end, void 
         const int8_t *weight =
             weights + (group * s.blocks + i / s.block) * block_bytes + i % s.block * s.depth;
         const sw_values patch = {(char *)scratch + (s.depthwise ? c * bytes : 0), bytes};
-        const int32_t sum =
-            bias[c] + dot(&s, p->run, weight, patch, s.depthwise ? s.in_channels : 1);
+        const int32_t sum = bias[c] + dot(&s, p, weight, patch, s.depthwise ? s.in_channels : 1);
         sw_put(out, c,
                sw_saturate(sw_rescale(sum, multiplier[c], shift[c]), p->out_zero_point, p->low,
                            p->high));

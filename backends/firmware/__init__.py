@@ -1,0 +1,1 @@
+"""A `.pte` as freestanding C, and that C run under QEMU."""

@@ -1,0 +1,127 @@
+"""The model's C file: constant arrays, and a direct call with constant parameters for each step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from stagewise.backends.firmware import loops
+from stagewise.backends.firmware.c_text import array, braces, comment, literal
+from stagewise.backends.firmware.placement import Placed
+from stagewise.backends.firmware.schedule import Buffer, Step
+from stagewise.backends.ops import OPS
+from stagewise.backends.ops._declaration import Parameter
+from stagewise.backends.targets import Target
+
+_TENSOR_ALIGNMENT = 16
+
+
+class _Constants:
+    """Each distinct constant, defined once."""
+
+    def __init__(self, name: str) -> None:
+        self._prefix = f"{name}_constant_"
+        self._alignments: dict[tuple[torch.dtype, bytes], int] = {}
+        self._names: dict[tuple[torch.dtype, bytes], str] = {}
+
+    def name(self, buffer: Buffer, alignment: int = 0) -> str:
+        key = buffer.dtype, buffer.data or b""
+        self._alignments[key] = max(self._alignments.get(key, _TENSOR_ALIGNMENT), alignment)
+        return self._names.setdefault(key, f"{self._prefix}{len(self._names)}")
+
+    def address(self, buffer: Buffer, alignment: int = 0) -> str:
+        if buffer.offset is None:
+            return f"(void *){self.name(buffer, alignment)}"
+        return f"arena + {buffer.offset}"
+
+    def definitions(self) -> list[str]:
+        return [array(name, *key, self._alignments[key]) for key, name in self._names.items()]
+
+
+def checks_inputs(step: Step) -> bool:
+    """Whether its op's check runs on the device: an index can be out of range at any call."""
+    parameters = OPS[step.op].kernel.parameters
+    return any(p.dtype == "index" and step.arguments[p.name].offset is not None for p in parameters)
+
+
+def model_source(
+    name: str, placed: Sequence[Placed], state: Sequence[Buffer], target: Target
+) -> str:
+    constants, layers = _Constants(name), []
+    for index, each in enumerate(placed):
+        layers += [
+            comment(str(each.step)),
+            # Inlined, all their parameters could be on the stack at once.
+            f"static __attribute__((noinline)) int layer_{index}(uint8_t *arena) {{",
+            *(f"  {line}" for line in _body(each, constants, target)),
+            "  return 0;\n}\n",
+        ]
+    restores = [f"  memcpy(arena + {x.offset}, {constants.name(x)}, {x.nbytes});" for x in state]
+    return "\n".join(
+        [
+            f'#include "{name}.h"\n#include "{name}_kernels/sw_ops.h"\n',
+            f"#ifndef {name.upper()}_PROFILE\n#define {name}_after_layer(layer)\n#endif\n",
+            *constants.definitions(),
+            "",
+            *layers,
+            f"void {name}_reset(void *memory) {{\n  uint8_t *arena = memory;\n  (void)arena;",
+            *restores,
+            f"}}\n\nint {name}_run(void *arena) {{",
+            f"  if (!arena || (uintptr_t)arena % {name.upper()}_ARENA_ALIGNMENT)\n    return -1;",
+            *(
+                f"  if (layer_{n}(arena))\n    return {n + 1};\n  {name}_after_layer({n});"
+                for n in range(len(placed))
+            ),
+            "  return 0;\n}\n",
+        ]
+    )
+
+
+def _body(placed: Placed, constants: _Constants, target: Target) -> list[str]:
+    step, kernel = placed.step, placed.kernel
+    if not step.result.nbytes or _is_copy_onto_itself(step):
+        return ["(void)arena;"]
+    if kernel is None:
+        return loops.loop(step, constants.address)
+    lists, fields = [], []
+    for parameter in OPS[step.op].kernel.parameters:
+        value = step.arguments[parameter.name]
+        if parameter.kind == "Tensor" and parameter.is_list:
+            tensors = braces(_tensor(x, constants) for x in value)
+            lists.append(f"const sw_tensor {parameter.name}[] = {tensors};")
+            fields.append(f".{parameter.name} = {{{len(value)}, {parameter.name}}}")
+        elif isinstance(value, Buffer):
+            alignment = target.alignment if parameter.name == "weight" else 0
+            fields.append(f".{parameter.name} = {_tensor(value, constants, alignment)}")
+        elif value is not None:
+            fields.append(f".{parameter.name} = {_numbers(value, parameter)}")
+    fields.append(f".out = {_tensor(step.result, constants)}")
+    check = f"sw_{step.op}_check(&p, &(sw_ints){{0, {{0}}}})"
+    plan = f"{kernel.symbol}_plan(&p)"
+    scratch = f"arena + {placed.scratch.start}" if placed.scratch else "NULL"
+    return [
+        *lists,
+        f"const sw_{step.op}_params p = {{",
+        *(f"    {field}," for field in fields),
+        "};",
+        f"if ({check})\n    return 1;" if checks_inputs(step) else f"SW_ASSERT(!{check});",
+        f"SW_ASSERT({plan}.items >= 0 && {plan}.scratch_bytes <= {len(placed.scratch)});",
+        f"{kernel.symbol}(&p, 0, {plan}.items, {scratch});",
+    ]
+
+
+def _is_copy_onto_itself(step: Step) -> bool:
+    return step.is_ours and step.op == "permute" and step.arguments["x"].span == step.result.span
+
+
+def _tensor(buffer: Buffer, constants: _Constants, alignment: int = 0) -> str:
+    shape = braces([len(buffer.shape), braces(buffer.shape)])
+    address = constants.address(buffer, alignment)
+    return braces([address, shape, buffer.dtype.itemsize, int(buffer.channels_last)])
+
+
+def _numbers(value: Any, parameter: Parameter) -> str:
+    dtype = torch.float32 if parameter.kind == "float" else torch.int32
+    if parameter.is_list:
+        return braces([len(value), braces(literal(each, dtype) for each in value)])
+    return literal(value, dtype)

@@ -1,0 +1,51 @@
+"""The kernel for each step, and a place in the arena for its scratch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from stagewise.backends.firmware.schedule import Schedule, Step, round_up
+from stagewise.backends.targets import Target
+from stagewise.backends.tuning._declaration import Kernel
+
+
+@dataclass(frozen=True)
+class Placed:
+    step: Step
+    #: None for an ATen op.
+    kernel: Kernel | None
+    scratch: range
+
+
+def place(schedule: Schedule, target: Target) -> tuple[list[Placed], int]:
+    """The steps, and the arena's size. Scratch takes the lowest gap among the live tensors."""
+    placed = []
+    for step, live in zip(schedule.steps, reversed(list(_live_spans(schedule))), strict=True):
+        kernel, size = select(step, target)
+        start = _lowest_gap(live, size, target.alignment) if size else 0
+        placed.append(Placed(step, kernel, range(start, start + size)))
+    end = max([schedule.arena_bytes, 1, *(each.scratch.stop for each in placed)])
+    return placed, round_up(end, target.alignment)
+
+
+def select(step: Step, target: Target) -> tuple[Kernel | None, int]:
+    return target.select(step.op, step.arguments | {"out": step.out}) if step.is_ours else (None, 0)
+
+
+def _live_spans(schedule: Schedule) -> Iterator[set[range]]:
+    """For each step, the last one first: the bytes that it or a later one needs."""
+    state = {x.span for x in schedule.state}
+    live = {x.span for x in schedule.outputs}
+    for step in reversed(schedule.steps):
+        read = {x.span for _, x in step.operands()}
+        written = {step.out.span} if step.out else set()
+        yield live | state | read | written
+        live = live - written | read
+
+
+def _lowest_gap(taken: set[range] | Sequence[range], size: int, alignment: int) -> int:
+    start = 0
+    for span in sorted(filter(None, taken), key=lambda each: each.start):
+        if span.start >= start + size:
+            break
+        start = max(start, round_up(span.stop, alignment))
+    return start

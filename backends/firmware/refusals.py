@@ -1,0 +1,66 @@
+"""What a program can hold that firmware cannot."""
+
+from collections.abc import Sequence
+
+import torch
+
+from stagewise.backends.firmware import loops
+from stagewise.backends.firmware.schedule import Buffer, Schedule, Step
+from stagewise.backends.ops import OPS
+from stagewise.backends.report import FloatOp
+
+_MOST_LISTED = 10
+_FLOAT = "it computes in float"
+
+
+def refusal(schedule: Schedule, float_ops: Sequence[FloatOp]) -> str | None:
+    """Why the program cannot become firmware, and what to do; None if it can."""
+    if dynamic := [step for step in schedule.steps if step.out and step.out.is_dynamic]:
+        # A conversion of an input has no line in the model.
+        step = next((each for each in dynamic if each.place[2]), dynamic[0])
+        return f"{step} has a dynamic shape. Compile without dynamic_shapes."
+    if any(x.is_dynamic for x in (*schedule.inputs, *schedule.outputs)):
+        return "an input has a dynamic shape. Compile without dynamic_shapes."
+    # The report names these as the user wrote them, and knows why.
+    lines = [f"{op}, so {_FLOAT}" for op in float_ops]
+    if not lines:
+        activations = _activations(schedule)
+        reasons = ((step, _reason(step, id(step) in activations)) for step in schedule.steps)
+        lines = list(dict.fromkeys(f"{step}: {reason}" for step, reason in reasons if reason))
+    if not lines:
+        return None
+    more = [f"and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
+    return "\n".join(
+        [
+            "it has ops with no static integer form:",
+            *(f"  {line}" for line in lines[:_MOST_LISTED] + more),
+            "Give them the scheme int8, int8_per_tensor or int16x8, or write them with other ops.",
+        ]
+    )
+
+
+def _reason(step: Step, makes_activation: bool) -> str | None:
+    if step.is_ours:
+        if not OPS[step.op].keeps_float:
+            return None
+        weight = step.arguments.get("weight")
+        return "its scheme is dynamic" if weight and weight.dtype != torch.float32 else _FLOAT
+    is_float = any(x.dtype.is_floating_point for _, x in step.operands())
+    if not loops.has_loop(step):
+        return _FLOAT if is_float else "firmware has no kernel for it"
+    return _FLOAT if makes_activation and is_float and step.op not in loops.MOVES else None
+
+
+def _activations(schedule: Schedule) -> set[int]:
+    """The ids of the steps whose float results are more than a softmax's mask."""
+    wanted = {x.offset for x in (*schedule.outputs, *schedule.state) if isinstance(x, Buffer)}
+    found = set()
+    for step in reversed(schedule.steps):
+        is_wanted = step.out is not None and step.out.offset in wanted
+        if step.out:
+            wanted.discard(step.out.offset)
+            if is_wanted and step.out.dtype.is_floating_point:
+                found.add(id(step))
+        if is_wanted or (step.is_ours and step.op != "permute"):
+            wanted |= {x.offset for name, x in step.operands() if name != "mask"}
+    return found

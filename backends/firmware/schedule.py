@@ -1,0 +1,170 @@
+"""A static program as a list of calls on buffers, read from ExecuTorch's instructions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from executorch.exir import schema
+from executorch.exir.tensor import get_scalar_type
+
+from stagewise.backends.ops import OPS
+from stagewise.backends.report import describe_place
+
+Place = tuple[str, int, str]
+
+#: ExecuTorch's names for copying a tensor, with a cast if the result has another dtype.
+_COPIES = ("_to_dim_order_copy", "_clone_dim_order", "_to_copy", "clone", "alias_copy", "copy_")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    #: In the arena. A constant has none.
+    offset: int | None = None
+    #: A constant's bytes, or a state's initial ones.
+    data: bytes | None = field(default=None, repr=False)
+    channels_last: bool = False
+    is_dynamic: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def span(self) -> range:
+        """Its bytes in the arena."""
+        return range(0) if self.offset is None else range(self.offset, self.offset + self.nbytes)
+
+    def meta(self) -> torch.Tensor:
+        order = torch.channels_last if self.channels_last else torch.contiguous_format
+        return torch.empty(self.shape, dtype=self.dtype, device="meta", memory_format=order)
+
+    def tensor(self, arena: bytearray) -> torch.Tensor:
+        """Its values. Unless it is a constant, they share the arena's memory."""
+        if not self.nbytes:
+            return torch.empty(self.shape, dtype=self.dtype)
+        memory = bytearray(self.data or b"") if self.offset is None else arena
+        count, start = math.prod(self.shape), self.offset or 0
+        flat = torch.frombuffer(memory, dtype=self.dtype, count=count, offset=start)
+        return flat.as_strided(self.shape, self.meta().stride())
+
+
+@dataclass(frozen=True)
+class Step:
+    #: One of our ops, such as `conv`, or with `is_ours` false one of ATen's, such as `where`.
+    op: str
+    is_ours: bool
+    arguments: dict[str, Any]
+    #: None for an instruction that makes no single tensor.
+    out: Buffer | None
+    place: Place = ("", 0, "")
+    #: For an ATen op that is no mere copy: the torch op, which takes `out`.
+    overload: Any = None
+
+    @property
+    def result(self) -> Buffer:
+        assert self.out is not None
+        return self.out
+
+    def operands(self) -> Iterator[tuple[str, Buffer]]:
+        for name, value in self.arguments.items():
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, Buffer):
+                    yield name, each
+
+    def __str__(self) -> str:
+        path, _, source = self.place
+        return f"{self.op.removesuffix('_copy')} {describe_place(path, source)}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: Sequence[Step]
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+    state: Sequence[Buffer]
+    #: The planned tensors' extent.
+    arena_bytes: int
+
+
+def read_schedule(file: Any, places: Sequence[Place]) -> Schedule:
+    """`file` is a `PTEFile`, and `places` has an entry for each instruction of `forward`."""
+    plan = file.program.execution_plan[0]
+    values: list[Any] = [_plain(value.val, file) for value in plan.values]
+    for index, value in enumerate(plan.values):
+        if isinstance(value.val, schema.IntList | schema.TensorList | schema.OptionalTensorList):
+            values[index] = [values[item] if item >= 0 else None for item in value.val.items]
+    steps = [
+        _step(instruction.instr_args, plan.operators, values, place)
+        for instruction, place in zip(plan.chains[0].instructions, places, strict=True)
+    ]
+    arena_bytes = sum(plan.non_const_buffer_sizes)
+    outputs = [values[index] for index in plan.outputs]
+    for index, output in enumerate(outputs):
+        # The caller finds every output in the arena, even one that is constant.
+        if isinstance(output, Buffer) and output.offset is None:
+            outputs[index] = Buffer(output.shape, output.dtype, arena_bytes)
+            steps.append(Step("copy", False, {"self": output}, outputs[index]))
+            arena_bytes += round_up(output.nbytes, 16)
+    state = {
+        each.offset: each
+        for each in values
+        if isinstance(each, Buffer) and each.offset is not None and each.data is not None
+    }
+    inputs = [values[index] for index in plan.inputs]
+    return Schedule(steps, inputs, outputs, list(state.values()), arena_bytes)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _plain(value: Any, file: Any) -> Any:
+    if isinstance(value, schema.Tensor):
+        return _buffer(value, file)
+    if isinstance(value, schema.Double):
+        return float(value.double_val)
+    if isinstance(value, schema.DoubleList | schema.BoolList):
+        return list(value.items)
+    return next(iter(vars(value).values()), None)
+
+
+def _buffer(tensor: Any, file: Any) -> Buffer:
+    shape, dtype = tuple(tensor.sizes), get_scalar_type(tensor.scalar_type)
+    place, data = tensor.allocation_info, None
+    if tensor.data_buffer_idx:
+        stored = file.mutable_data if place else file.program.constant_buffer
+        data = bytes(stored[tensor.data_buffer_idx].storage[: math.prod(shape) * dtype.itemsize])
+    return Buffer(
+        shape,
+        dtype,
+        place.memory_offset if place else None,
+        data,
+        channels_last=list(tensor.dim_order) == [0, 2, 3, 1],
+        is_dynamic=tensor.shape_dynamism != schema.TensorShapeDynamism.STATIC,
+    )
+
+
+def _step(call: Any, operators: Sequence[Any], values: Sequence[Any], place: Place) -> Step:
+    if not isinstance(call, schema.KernelCall):
+        return Step("control flow", False, {}, None, place)
+    operator, given = operators[call.op_index], [values[index] for index in call.args]
+    namespace, _, name = operator.name.partition("::")
+    out = given[-1] if given and isinstance(given[-1], Buffer) else None
+    if namespace == "stagewise":
+        declared = OPS[name].kernel.overload._schema.arguments
+        arguments = {each.name: each.default_value for each in declared}
+        return Step(
+            name, True, arguments | dict(zip(arguments, given[:-2], strict=False)), out, place
+        )
+    if name in _COPIES:
+        return Step("copy", False, {"self": given[name == "copy_"]}, out, place)
+    overload = getattr(getattr(torch.ops.aten, name, None), operator.overload or "default", None)
+    if overload is None:
+        return Step(name, False, {"operands": given}, None, place)
+    declared = overload._schema.arguments
+    arguments = {each.name: x for each, x in zip(declared, given, strict=False) if not each.is_out}
+    return Step(name, False, arguments, out, place, overload)

@@ -1,0 +1,169 @@
+"""Cross-compiles a firmware for its emulated board. Objects and images are cached by content."""
+
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from stagewise.backends.errors import ProgramError
+from stagewise.backends.files import cache_directory, store_in_cache
+from stagewise.backends.firmware.machines import BOARDS, Board
+
+_BOARD_FILES = Path(__file__).resolve().parent / "boards"
+_XTENSA_COMPILER = "xtensa-lx106-elf-gcc"
+_FLAGS = (
+    *("-std=gnu99", "-O2", "-g0", "-ffreestanding", "-ffp-contract=off", "-fomit-frame-pointer"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-stack-protector", "-fno-pic"),
+    *("-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-DMODEL_PROFILE"),
+)
+_CHECKED = ("-DSW_CHECKED", "-fsanitize=alignment", "-Wall", "-Wextra", "-Werror")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """With the target's flags."""
+
+    command: tuple[str, ...]
+    version: str
+    is_zig: bool = False
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang" in self.version
+
+
+def find_compiler(target: str, named: str | Sequence[str] | None = None) -> Compiler:
+    board = BOARDS[target]
+    if named is None and board.zig_flags:
+        try:
+            import ziglang
+        except ImportError:
+            raise ProgramError(
+                f"emulating {target} needs a cross compiler. Install Stagewise's `device` extra "
+                "(pip install ziglang), or name your own with compiler=."
+            ) from None
+        zig = (str(Path(ziglang.__file__).with_name("zig")), "cc")
+        return Compiler((*zig, *board.zig_flags.split()), _version(zig), is_zig=True)
+    named = os.fspath(named) if isinstance(named, os.PathLike) else named
+    words = shlex.split(named) if isinstance(named, str) else list(named or [_XTENSA_COMPILER])
+    if not words or not (path := shutil.which(words[0])):
+        advice = "" if named else " Install it (on Debian: apt-get install gcc-xtensa-lx106)."
+        raise ProgramError(f"the cross compiler {' '.join(words[:1])!r} was not found.{advice}")
+    command = (os.path.abspath(path), *words[1:])
+    version = _version(command)
+    if "cc" in words[1:] and board.zig_flags:
+        return Compiler((*command, *board.zig_flags.split()), version, is_zig=True)
+    triple = [f"--target={board.triple}"] * ("clang" in version)
+    return Compiler((*command, *triple, *board.flags.split()), version)
+
+
+@functools.cache
+def _version(command: tuple[str, ...]) -> str:
+    with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
+        return _run([*command, "--version"], Path(directory))
+
+
+def build(
+    sources: Mapping[str, str], target: str, compiler: Compiler, *, checked: bool = False
+) -> Path:
+    """The image of a model named `model`. A `checked` one traps on a misaligned access or on
+    parameters that a kernel should refuse."""
+    board, flags = BOARDS[target], [*_FLAGS]
+    if checked:
+        trap = (
+            "-fsanitize-trap=alignment"
+            if compiler.is_clang
+            else "-fsanitize-undefined-trap-on-error"
+        )
+        flags += [*_CHECKED, trap]
+    files = dict(sources)
+    for file in ("board.h", "harness.c", "memory.c", *board.sources):
+        # The linker script tells the board's code from the model's by this prefix.
+        files[file if file == "board.h" else f"board_{file}"] = (_BOARD_FILES / file).read_text()
+    files["link.ld"] = _linker_script(board)
+    command = [*compiler.command, *flags, *board.defines.split()]
+    tools = [compiler.version, *command]
+    image = _cached("image", [*tools, *files, *files.values()], ".elf")
+    if image.is_file():
+        return image
+
+    with tempfile.TemporaryDirectory(prefix="stagewise-") as name:
+        directory = Path(name)
+        for file, text in files.items():
+            (directory / file).parent.mkdir(exist_ok=True)
+            (directory / file).write_text(text)
+
+        def compile_one(file: str) -> str:
+            output = f"{Path(file).stem}.o"
+            kept = _cached(Path(file).stem, [*tools, *_with_includes(file, files)], ".o")
+            if kept.is_file():
+                shutil.copyfile(kept, directory / output)
+            else:
+                _run([*command, "-c", file, "-o", output], directory)
+                # A model's own object serves no other image.
+                if file != "model.c":
+                    store_in_cache(kept, (directory / output).read_bytes())
+            return output
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_one, [x for x in files if x.endswith(".c")]))
+        link = ["-static", "-Wl,--gc-sections", "-T", "link.ld", "-o", "image.elf"]
+        _run([*compiler.command, *link, *objects, *_helpers(compiler, directory)], directory)
+        store_in_cache(image, (directory / "image.elf").read_bytes(), executable=True)
+    return image
+
+
+def _helpers(compiler: Compiler, directory: Path) -> list[str]:
+    """Links the compiler's own arithmetic helpers and no C library, as zig does unasked."""
+    if compiler.is_zig:
+        return []
+    library = _run([*compiler.command, "-print-libgcc-file-name"], directory).strip()
+    return ["-nostdlib", *[library] * os.path.isfile(library)]
+
+
+def _linker_script(board: Board) -> str:
+    regions = (
+        f"  {name} : ORIGIN = {start:#x}, LENGTH = {length:#x}\n"
+        for name, (start, length) in (("code", board.code), ("data", board.data))
+    )
+    return f"MEMORY {{\n{''.join(regions)}}}\n{(_BOARD_FILES / 'sections.ld').read_text()}"
+
+
+def _with_includes(file: str, files: Mapping[str, str]) -> list[str]:
+    """A file's text, and that of each header of the firmware that it reaches."""
+    headers = {Path(name).name: text for name, text in files.items() if name.endswith(".h")}
+    texts = [files[file]]
+    for text in texts:
+        texts += [headers.pop(name) for name in list(headers) if f'{name}"' in text]
+    return texts
+
+
+def _cached(stem: str, texts: Sequence[str], suffix: str) -> Path:
+    digest = hashlib.sha256("\0".join(texts).encode()).hexdigest()[:20]
+    return cache_directory() / "firmware" / f"{stem}-{digest}{suffix}"
+
+
+def _run(command: Sequence[str], directory: Path) -> str:
+    caches = {
+        "ZIG_GLOBAL_CACHE_DIR": str(cache_directory() / "zig"),
+        "ZIG_LOCAL_CACHE_DIR": str(directory / "zig"),
+    }
+    try:
+        result = subprocess.run(
+            command, cwd=directory, env=os.environ | caches, capture_output=True, text=True
+        )
+    except OSError as error:
+        raise ProgramError(f"cannot start the cross compiler {command[0]}: {error}") from error
+    if result.returncode:
+        what = "the cross compiler could not build the firmware"
+        if "will not fit in region" in result.stderr:
+            what = "the firmware is too large for the emulated board's memory"
+        raise ProgramError(f"{what}.\n{shlex.join(command)}\n{result.stderr[-4000:]}")
+    return result.stdout

@@ -1,0 +1,10 @@
+"""Helium, on Cortex-M55."""
+
+from stagewise.backends.tuning._declaration import Kernel, Layer, Layout
+
+
+def layout(layer: Layer) -> Layout:
+    return Layout()
+
+
+KERNELS: tuple[Kernel, ...] = ()

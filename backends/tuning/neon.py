@@ -1,0 +1,10 @@
+"""NEON with the dot-product extension."""
+
+from stagewise.backends.tuning._declaration import Kernel, Layer, Layout
+
+
+def layout(layer: Layer) -> Layout:
+    return Layout()
+
+
+KERNELS: tuple[Kernel, ...] = ()

@@ -1,0 +1,125 @@
+"""ExecuTorch's memory-planning hook: from its tensors to blocks, and from offsets back."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from executorch.exir import memory as exir_memory
+from executorch.exir.memory_planning import get_node_tensor_specs
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from stagewise.backends.firmware.schedule import round_up
+from stagewise.backends.ops import OPS
+from stagewise.backends.targets import Target
+from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
+from stagewise.compiler.lower import memory
+
+_ARENA = 1
+
+
+class Planner:
+    """It also numbers the nodes, to trace instructions back.
+
+    For a bare-metal target it leaves room for each kernel's scratch, and lets a result overlap an
+    input as far as that kernel allows.
+    """
+
+    def __init__(self, target: Target, overlaps: bool) -> None:
+        self._target, self._overlaps = target, overlaps
+        self.origins: list[Origin] = []
+        #: A sentence on where the arena is fullest.
+        self.peak = ""
+
+    def __call__(
+        self, alignment: int, specs: Collection[Any], module: GraphModule, *_: Any
+    ) -> list[int]:
+        makers: dict[Any, Node] = {}
+        for node in module.graph.nodes:
+            node.meta["debug_handle"] = len(self.origins)
+            self.origins.append(origin_of(node) if has_origin(node) else Origin())
+            for spec in get_node_tensor_specs(node):
+                if spec in specs and (spec not in makers or not has_origin(makers[spec])):
+                    makers[spec] = node
+        blocks, indices = [], {spec: index for index, spec in enumerate(makers)}
+        for spec in makers:
+            spec.realign(alignment)
+            blocks.append(memory.Block(spec.allocated_memory, *spec.lifetime, alignment))
+        if self._target.bare_metal:
+            for step, node in enumerate(module.graph.nodes):
+                self._fit_kernel(node, step, blocks, indices)
+            alignment = self._target.alignment
+        offsets = memory.plan(blocks)
+        # The branches of control flow are planned first, below these.
+        base = (getattr(module, "input_mem_buffer_sizes", None) or [0, 0])[_ARENA]
+        for spec, index in indices.items():
+            spec.mem_id, spec.mem_offset = _ARENA, base + offsets[index]
+        if makers:
+            loads = memory.loads(blocks)
+            index = max(range(len(makers)), key=lambda each: (loads[each], each))
+            self.peak = (
+                f"The peak is {origin_of(list(makers.values())[index])}, "
+                f"whose output takes {blocks[index].size:,} bytes."
+            )
+        return [0, round_up(base + memory.extent(blocks, offsets), alignment)]
+
+    def _fit_kernel(
+        self, node: Node, step: int, blocks: list[memory.Block], indices: dict[Any, int]
+    ) -> None:
+        if getattr(node.target, "namespace", None) != "stagewise":
+            return
+        specs = [each.meta["spec"] for each in node.all_input_nodes]
+        if not all(getattr(spec, "is_static_shape_tensor", False) for spec in specs):
+            return
+        op = OPS[node.target._schema.name.partition("::")[2]]  # type: ignore[union-attr]
+        declared = {each.name: each.default_value for each in op.kernel.overload._schema.arguments}
+        given: dict[str, Any] = {
+            **declared,
+            **dict(zip(declared, node.args, strict=False)),
+            **node.kwargs,
+        }
+        arguments = {name: map_arg(value, _shaped) for name, value in given.items()}
+        kernel, scratch = self._target.select(op.name, arguments)
+        if scratch:
+            blocks.append(memory.Block(scratch, step, step, self._target.alignment))
+        out = indices[given["out"].meta["spec"]]
+        # The result's memory is reserved by a node of its own, just before the call.
+        blocks[out] = replace(blocks[out], first=step)
+        if not self._overlaps:
+            return
+        read = {name: indices.get(_base(x)) for name, x in given.items() if isinstance(x, Node)}
+        dying = {name: n for name, n in read.items() if n is not None and blocks[n].last == step}
+        if op.name == "permute" and "x" in dying and _moves_nothing(given):
+            blocks[dying["x"]] = replace(blocks[dying["x"]], last=blocks[out].last)
+            blocks[out] = replace(blocks[out], size=0)
+            indices[given["out"].meta["spec"]] = dying["x"]
+            return
+        blocks[out] = replace(blocks[out], leads=_leads(kernel.leads(arguments), dying))
+
+
+def _leads(allowed: Mapping[str, int], dying: Mapping[str, int]) -> dict[int, int]:
+    """By block. One that the op reads twice must be allowed as both operands."""
+    leads = {}
+    for block in dying.values():
+        names = [name for name, other in dying.items() if other == block]
+        if all(name in allowed for name in names):
+            leads[block] = max(0, *(allowed[name] for name in names))
+    return leads
+
+
+def _shaped(node: Node) -> torch.Tensor:
+    spec = node.meta["spec"]
+    return torch.empty(spec.shape, dtype=spec.dtype, device="meta")
+
+
+def _base(node: Node) -> Any:
+    """The spec that owns a value's memory."""
+    while node.target is exir_memory.view:
+        node = node.all_input_nodes[0]
+    return node.meta["spec"]
+
+
+def _moves_nothing(permute: Mapping[str, Any]) -> bool:
+    """It reads a channels-last input in its memory order."""
+    return list(permute["x"].meta["spec"].dim_order) == list(permute["dims"])

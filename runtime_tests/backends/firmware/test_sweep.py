@@ -1,0 +1,136 @@
+"""Every kernel against its op's reference on each emulated target.
+
+All of an op's examples run in one checked firmware, each buffer between guard bytes. The sweep
+fails if a kernel that the target declares took none of them.
+"""
+
+import functools
+import os
+
+import pytest
+import torch
+from hypothesis import given, settings
+
+import runtime_tests.backends.sequence_strategies  # noqa: F401
+from runtime_tests.backends.firmware.devices import DEVICES, require
+from runtime_tests.backends.strategies import STRATEGIES, in_order, kernel_call
+from stagewise.backends.firmware.emulator import FILL, Emulator
+from stagewise.backends.firmware.placement import Placed, select
+from stagewise.backends.firmware.schedule import Buffer, Schedule, Step, round_up
+from stagewise.backends.firmware.sources import Firmware
+from stagewise.backends.ops import OPS
+from stagewise.backends.runtime.generate import kernel_ops
+from stagewise.backends.targets import TARGETS
+
+EXAMPLES = int(os.environ.get("HYPOTHESIS_EXAMPLES", "100"))
+#: Firmwares stay well inside the smallest board's memory.
+MOST_BYTES, MOST_CALLS = 2 << 20, 200
+GUARD = 32
+
+
+@functools.cache
+def examples(name):
+    op, found = OPS[name], []
+
+    @settings(max_examples=EXAMPLES * (3 if name == "conv" else 1))
+    @given(STRATEGIES[name])
+    def collect(arguments):
+        found.append((arguments, op.logical.overload(*in_order(op.logical, arguments))))
+
+    collect()
+    return found
+
+
+def stored(tensor):
+    """Its bytes in memory order."""
+    if tensor.dim() == 4 and not tensor.is_contiguous():
+        tensor = tensor.permute(0, 2, 3, 1)
+    return tensor.contiguous().numpy().tobytes()
+
+
+class Sweep:
+    def __init__(self, target):
+        self.target, self.end, self.size = target, 0, 0
+        self.placed, self.writes, self.results = [], [], []
+
+    def reserve(self, size, alignment=16):
+        start = round_up(self.end + GUARD, alignment)
+        self.end = start + size
+        return range(start, self.end)
+
+    def buffer(self, tensor, offset=None):
+        data = stored(tensor) if offset is None else None
+        self.size += tensor.nbytes
+        is_last = tensor.dim() == 4 and not tensor.is_contiguous()
+        return Buffer(tuple(tensor.shape), tensor.dtype, offset, data, is_last)
+
+    def activation(self, value, offset=None):
+        if isinstance(value, list):
+            return [self.activation(each) for each in value]
+        offset = self.reserve(value.nbytes).start if offset is None else offset
+        self.writes.append((offset, stored(value)))
+        return self.buffer(value, offset)
+
+    def add(self, op, arguments, expected, overlapping):
+        """With `overlapping`, the result is as close to an input as its kernel allows."""
+        given = {p.name: arguments[p.name] for p in op.kernel.parameters}
+        kernel, _ = self.target.select(op.name, given | {"out": expected})
+        leads = kernel.leads(given | {"out": expected}) if overlapping else {}
+        if overlapping and not leads:
+            return
+        if leads:
+            name = list(leads)[len(self.placed) % len(leads)]
+            lead = round_up(leads[name], 16)
+            start = self.reserve(max(expected.nbytes, lead + given[name].nbytes)).start
+            given[name] = self.activation(given[name], start + lead)
+        else:
+            start = self.reserve(expected.nbytes).start
+        for name, value in given.items():
+            if name in op.activations and not isinstance(value, Buffer):
+                given[name] = self.activation(value)
+            elif torch.is_tensor(value):
+                given[name] = self.buffer(value)
+        step = Step(
+            op.name, True, given, self.buffer(expected, start), (f"{len(self.placed)}", 0, "")
+        )
+        kernel, size = select(step, self.target)
+        self.placed.append(Placed(step, kernel, self.reserve(size, self.target.alignment)))
+        self.results.append((start, stored(expected)))
+
+    def check(self):
+        size = round_up(self.end + GUARD, self.target.alignment)
+        schedule = Schedule([each.step for each in self.placed], [], [], [], size)
+        firmware = Firmware(schedule, self.target, self.placed, size, ((), ()))
+        actual = Emulator(firmware, checked=True).run(self.writes, time_limit=600).arena
+        expected = bytearray([FILL]) * size
+        for start, data in (*self.writes, *self.results):
+            expected[start : start + len(data)] = data
+        checked = 0
+        for each in self.placed:
+            scratch, end = each.scratch, each.scratch.stop + GUARD
+            actual[scratch.start : scratch.stop] = expected[scratch.start : scratch.stop]
+            span = each.step.out.span
+            call = f"{each.kernel.symbol}({each.step.arguments}, out={each.step.out})"
+            is_right = actual[span.start : span.stop] == expected[span.start : span.stop]
+            assert is_right, f"wrong result of {call}"
+            is_clean = actual[checked:end] == expected[checked:end]
+            assert is_clean, f"write outside the result of {call}"
+            checked = end
+
+
+@pytest.mark.parametrize("target", DEVICES)
+@pytest.mark.parametrize("name", [op.name for op in kernel_ops() if not op.keeps_float])
+def test_kernels_match_the_reference(name, target):
+    require(target)
+    op, machine = OPS[name], TARGETS[target]
+    sweeps = [Sweep(machine)]
+    for arguments, logical in examples(name):
+        if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
+            sweeps.append(Sweep(machine))
+        packed, expected = kernel_call(op, arguments, logical, machine)
+        for overlapping in (False, True):
+            sweeps[-1].add(op, packed, expected.contiguous(), overlapping)
+    for sweep in sweeps:
+        sweep.check()
+    used = {each.kernel.symbol for sweep in sweeps for each in sweep.placed}
+    assert used >= {kernel.symbol for kernel in machine.kernels if kernel.op == name}

@@ -1,0 +1,70 @@
+"""The MLPerf Tiny models as firmware under QEMU, beside CMSIS-NN's counts."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+import stagewise.compiler as sw
+from stagewise.backends import Emulation
+from stagewise.tools.bench import workloads
+
+#: CMSIS-NN 7.0.0 on the published int8 models, under the same emulators: kernels only, and the
+#: best of GCC 12 and Clang 19. On Hexagon it is its portable C, auto-vectorized.
+BASELINES = {
+    "cortex-m4": {"kws": 7_208_947, "resnet8": 28_374_840, "vww": 22_569_526, "ad": 570_442},
+    "cortex-m55": {"kws": 1_648_983, "resnet8": 4_333_853, "vww": 5_896_962, "ad": 59_268},
+    "hexagon": {"kws": 1_882_097, "resnet8": 6_011_053, "vww": 6_253_310, "ad": 57_011},
+    "neon": {},
+    "xtensa": {},
+}
+MODELS = tuple(BASELINES["cortex-m4"])
+
+
+def fused_model(name: str, folder: Path | None) -> tuple[sw.Fused, torch.Tensor]:
+    """With a channels-last input, as a camera or a feature extractor gives it, and one such."""
+    workload = workloads.load(name, folder)
+    x = workload.inputs[:1]
+    x = x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
+    return sw.quantize_pt2(workload.model, (x,), calibration=workload.calibration), x
+
+
+def emulate(fused: sw.Fused, x: torch.Tensor, target: str, skip: Sequence[str] = ()) -> Emulation:
+    """One call with integer input and output, checked against `fused`."""
+    lowered = sw.lower(fused, target=target, quantized_io=True, strict=True, skip=skip)
+    program = sw.serialize(lowered)
+    result = program.emulate(program.inputs[0].quantize(x))
+    if not torch.equal(program.outputs[0].dequantize(result.outputs), fused(x)):
+        raise SystemExit(f"The firmware for {target} does not compute the integers of Fused.")
+    return result
+
+
+def _row(target: str, model: str, *cells: object) -> str:
+    texts = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells)
+    return f"{target:<12}{model:<10}" + "".join(f"{text:>12}" for text in texts)
+
+
+def show(
+    names: Sequence[str], targets: Sequence[str], folder: Path | None, skip: Sequence[str]
+) -> None:
+    models = {name: fused_model(name, folder) for name in names}
+    print("\nThese count instructions (packets on Hexagon), not cycles. Sizes are in bytes.")
+    print("Every output is identical to Fused's. The baseline is CMSIS-NN.")
+    print(_row("target", "model", "count", "baseline", "lead", "arena", "stack", "code", "weights"))
+    for target in targets:
+        leads = []
+        for name, (fused, x) in models.items():
+            try:
+                result = emulate(fused, x, target, skip)
+            except sw.ProgramError as error:
+                print(f"{target:<12}{error}")
+                break
+            against: tuple[object, ...] = ("", "")
+            if baseline := BASELINES[target].get(name):
+                leads.append(baseline / result.instructions)
+                against = baseline, f"{leads[-1]:.2f}x"
+            sizes = result.arena_bytes, result.stack_bytes, result.code_bytes, result.weight_bytes
+            print(_row(target, name, result.instructions, *against, *sizes), flush=True)
+        if len(leads) > 1:
+            print(_row(target, "geo. mean", "", "", f"{statistics.geometric_mean(leads):.2f}x"))
