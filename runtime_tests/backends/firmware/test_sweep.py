@@ -5,6 +5,7 @@ fails if a kernel that the target declares took none of them.
 """
 
 import functools
+import importlib.util
 import os
 
 import pytest
@@ -29,16 +30,23 @@ GUARD = 32
 
 
 @functools.cache
-def examples(name):
+def examples(name, strategy):
     op, found = OPS[name], []
 
-    @settings(max_examples=EXAMPLES * (3 if name == "conv" else 1))
-    @given(STRATEGIES[name])
+    @settings(max_examples=EXAMPLES)
+    @given(strategy)
     def collect(arguments):
         found.append((arguments, op.logical.overload(*in_order(op.logical, arguments))))
 
     collect()
     return found
+
+
+def strategies(name, target):
+    """The shared one, and any that aims at the paths of this target's kernels."""
+    module = f"runtime_tests.backends.firmware.extra_{target.replace('-', '_')}"
+    extra = importlib.import_module(module).EXTRA if importlib.util.find_spec(module) else {}
+    return [each[name] for each in (STRATEGIES, extra) if name in each]
 
 
 def stored(tensor):
@@ -124,7 +132,9 @@ def test_kernels_match_the_reference(name, target):
     require(target)
     op, machine = OPS[name], TARGETS[target]
     sweeps = [Sweep(machine)]
-    for arguments, logical in examples(name):
+    for arguments, logical in (
+        x for each in strategies(name, target) for x in examples(name, each)
+    ):
         if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
             sweeps.append(Sweep(machine))
         packed, expected = kernel_call(op, arguments, logical, machine)
