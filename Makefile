@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
-C_FILES = $(shell find backends -name '*.c' -o -name '*.h' -o -name '*.cpp')
+C_FILES = $(shell find backends examples -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install test demo bench conformance lint format
+.PHONY: install system-tools test demo bench conformance lint format
 
 install: $(READY)
 
@@ -14,14 +14,18 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-test: $(READY)
+# Where apt cannot be used, the tests that need a missing tool are skipped, and say what to install.
+system-tools:
+	@.ci/install-system-tools
+
+test: $(READY) system-tools
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 demo: $(READY)
 	$(BIN)/python examples/digits.py
 
 # MODELS is a folder of trained MLPerf Tiny models. Without it, they get random weights.
-bench: $(READY)
+bench: $(READY) system-tools
 	$(BIN)/python -m stagewise.tools.bench $(MODELS) $(ARGS)
 
 conformance: $(READY)

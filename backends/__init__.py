@@ -6,6 +6,7 @@ from stagewise.backends.program import Program
 from stagewise.backends.quiet import silence_import_logs
 from stagewise.backends.report import FloatOp, Report
 from stagewise.backends.runtime import kernel_overrides, register_kernels, set_threads
+from stagewise.backends.runtime.cmake import write_cmake_library
 from stagewise.backends.signature import TensorInfo
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "kernel_overrides",
     "register_kernels",
     "set_threads",
+    "write_cmake_library",
 ]
 
 silence_import_logs()

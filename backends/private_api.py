@@ -58,3 +58,10 @@ def read_pte(data: bytes) -> Any:
     from executorch.exir._serialize._program import deserialize_pte_binary
 
     return deserialize_pte_binary(data)
+
+
+def read_etdump(data: bytes) -> Any:
+    """Its runs, each with `events`."""
+    from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
+
+    return deserialize_from_etdump_flatcc(data).run_data

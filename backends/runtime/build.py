@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,17 +19,18 @@ from stagewise.backends.files import cache_directory, store_in_cache
 from stagewise.backends.runtime import generate
 from stagewise.backends.runtime.generate import KERNELS
 
-_GLUE = Path(__file__).resolve().parent
-_FLAGS = ("-O3", "-fPIC", "-fno-trapping-math", "-ffp-contract=off", "-DNDEBUG")
-#: Each instruction set's flags, best first. The glue checks the CPU before it calls one.
-_INSTRUCTION_SETS = {
-    **(
-        {"avx2": ("-mavx2", "-mfma", "-mf16c")}
-        if platform.machine().lower() in ("x86_64", "amd64")
-        else {}
-    ),
-    "portable": (),
+GLUE = Path(__file__).resolve().parent
+EXACT_FLOATS = ("-fno-trapping-math", "-ffp-contract=off")
+_FLAGS = ("-O3", "-fPIC", "-DNDEBUG", *EXACT_FLOATS)
+#: For each pattern of a processor's name: its instruction sets and their flags, best first. The
+#: glue checks the CPU before it calls one.
+PROCESSORS: dict[str, dict[str, tuple[str, ...]]] = {
+    "x86_64|amd64|AMD64": {"avx2": ("-mavx2", "-mfma", "-mf16c"), "portable": ()},
+    ".*": {"portable": ()},
 }
+_INSTRUCTION_SETS = next(
+    x for name, x in PROCESSORS.items() if re.fullmatch(name, platform.machine())
+)
 
 
 def find_compiler() -> list[str]:
@@ -50,11 +52,18 @@ def cached_library() -> Path:
     compiler = find_compiler()
     digest = hashlib.sha256()
     version = _run([*compiler, "--version"])
-    for text in (*compiler, version, importlib.metadata.version("executorch"), str(_executorch())):
+    for text in (
+        *compiler,
+        version,
+        importlib.metadata.version("executorch"),
+        str(executorch_folder()),
+    ):
         digest.update(text.encode())
-    for text in _generated().values():
+    for text in generate.host_files(list(_INSTRUCTION_SETS)).values():
         digest.update(text.encode())
-    for path in sorted((*KERNELS.rglob("*.[ch]"), *_GLUE.glob("glue.*"), Path(__file__))):
+    for path in sorted(
+        (*KERNELS.rglob("*.[ch]"), *GLUE.glob("*.h"), *GLUE.glob("*.cpp"), Path(__file__))
+    ):
         digest.update(path.read_bytes())
     library = cache_directory() / f"kernels-{digest.hexdigest()[:20]}.so"
     if not library.is_file():
@@ -65,16 +74,16 @@ def cached_library() -> Path:
 
 def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     """Build the library in `directory`, with any further compiler flags."""
-    compiler, root = find_compiler(), _executorch()
-    for name, text in _generated().items():
+    compiler, root = find_compiler(), executorch_folder()
+    for name, text in generate.host_files(list(_INSTRUCTION_SETS)).items():
         (directory / name).write_text(text)
     common = [*compiler, *_FLAGS, f"-I{KERNELS}", f"-I{directory}"]
     cpp = [
         *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_USE_THREADPOOL"),
-        *(f"-I{_GLUE}", "-isystem", str(root / "include")),
+        *(f"-I{GLUE}", "-isystem", str(root / "include")),
         *("-isystem", str(root / "include/executorch/runtime/core/portable_type/c10")),
     ]
-    sources = {_GLUE / "glue.cpp": cpp, directory / "registration.cpp": cpp}
+    sources = {GLUE / "glue.cpp": cpp, directory / "registration.cpp": cpp}
     for name, set_flags in _INSTRUCTION_SETS.items():
         for path in sorted((KERNELS / name).glob("*.c")):
             sources[path] = ["-x", "c", "-std=c99", *set_flags]
@@ -93,16 +102,7 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     return library
 
 
-def _generated() -> dict[str, str]:
-    names = list(_INSTRUCTION_SETS)
-    kernels = {
-        op.name: [f"sw_{op.name}_{name}" for name in generate.sets_of(op, names)]
-        for op in generate.kernel_ops()
-    }
-    return {"sw_ops.h": generate.header(kernels), "registration.cpp": generate.registration(names)}
-
-
-def _executorch() -> Path:
+def executorch_folder() -> Path:
     spec = importlib.util.find_spec("executorch.runtime")
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent.parent

@@ -41,6 +41,15 @@ def sets_of(op: Op, instruction_sets: Sequence[str]) -> list[str]:
     return [name for name in instruction_sets if (KERNELS / name / f"{op.name}.c").is_file()]
 
 
+def host_files(instruction_sets: Sequence[str]) -> dict[str, str]:
+    """What a host library needs besides the kernels and the glue."""
+    kernels = {
+        op.name: [f"sw_{op.name}_{name}" for name in sets_of(op, instruction_sets)]
+        for op in kernel_ops()
+    }
+    return {"sw_ops.h": header(kernels), "registration.cpp": registration(instruction_sets)}
+
+
 def header(kernels: Mapping[str, Sequence[str]], prefix: str = "") -> str:
     """Every op's parameters, and the prototypes of the kernels that are listed for it.
 
