@@ -82,6 +82,10 @@ def drop_unsupported(node: Node, editor: Editor) -> Node | None:
         each.meta["float_reason"] = (
             "its activations are not static, per-tensor and int8, uint8 or symmetric int16"
         )
+    if not calls(node, quantized.DEQUANTIZE_DYNAMIC):
+        for user in node.users:
+            # Rounding its rows to 8 bits at run time is not what its quantizer asked for.
+            user.meta["stays_float"] = True
     return source
 
 
@@ -159,6 +163,8 @@ def fuse_weights_only(node: Node, editor: Editor) -> Node | None:
     """A layer whose weight is narrow and whose input is not quantized."""
     pattern = find_pattern(node, keeps_float=True)
     if isinstance(pattern, str) or node.meta.get("scheme", SCHEMES["float"]).bits:
+        return None
+    if node.meta.get("stays_float"):
         return None
     (weight,) = pattern.operands(Role.WEIGHT)
     if calls(weight, aten.to.dtype) and value_of(weight.args[0]).dtype == torch.float16:

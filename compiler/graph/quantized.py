@@ -15,8 +15,9 @@ _OPS = torch.ops.quantized_decomposed
 QUANTIZE, DEQUANTIZE = _OPS.quantize_per_tensor.default, _OPS.dequantize_per_tensor.default
 QUANTIZE_CHANNELS = _OPS.quantize_per_channel.default
 DEQUANTIZE_CHANNELS = _OPS.dequantize_per_channel.default
+DEQUANTIZE_DYNAMIC = _OPS.dequantize_per_tensor.tensor
 ALL_QUANTIZE = (QUANTIZE, QUANTIZE_CHANNELS, _OPS.quantize_per_tensor.tensor)
-ALL_DEQUANTIZE = (DEQUANTIZE, DEQUANTIZE_CHANNELS, _OPS.dequantize_per_tensor.tensor)
+ALL_DEQUANTIZE = (DEQUANTIZE, DEQUANTIZE_CHANNELS, DEQUANTIZE_DYNAMIC)
 
 
 def affine_of(node: Any, target: Any) -> Affine | None:

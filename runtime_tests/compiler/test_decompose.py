@@ -59,7 +59,7 @@ CASES = {
                 .roll((2, -1), (2, 3))
             )
         ),
-        "cat neg reshape slice",
+        "cat neg slice",
     ),
     "index_put_to_index_copy": (
         plain(lambda x: aten.index_put(x, [None, torch.tensor([-1, 1])], x[:, :2])),
