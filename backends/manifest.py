@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from stagewise.backends.errors import ProgramError
 from stagewise.backends.report import Report
 from stagewise.backends.signature import Signature
+from stagewise.backends.values import Held, pack_values, unpack_values
 
 FORMAT_VERSION = 1
 #: The constant method that returns the manifest.
@@ -25,6 +27,8 @@ class Manifest:
     layers: list[tuple[str, int, str]]
     #: Whether any instruction calls one of Stagewise's kernels.
     needs_kernels: bool
+    #: What each input, and then each instruction's result, stands for.
+    values: Sequence[Held]
 
     def dumps(self) -> str:
         data = {
@@ -34,23 +38,29 @@ class Manifest:
             "report": asdict(self.report),
             "layers": self.layers,
             "needs_kernels": self.needs_kernels,
+            "values": pack_values(self.values),
         }
         return json.dumps(data, separators=(",", ":"))
 
     @classmethod
     def loads(cls, text: str) -> "Manifest":
         data = json.loads(text)
-        if data["format_version"] != FORMAT_VERSION:
-            raise ProgramError(
-                f"it has format version {data['format_version']}, and this Stagewise reads "
-                f"version {FORMAT_VERSION}. Upgrade Stagewise."
-            )
+        check_version(data["format_version"])
         return cls(
             data["target"],
             Signature.from_json(data["signature"]),
             Report.from_json(data["report"]),
             [tuple(layer) for layer in data["layers"]],
             data["needs_kernels"],
+            unpack_values(data["values"]),
+        )
+
+
+def check_version(version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise ProgramError(
+            f"it has format version {version}, and this Stagewise reads version "
+            f"{FORMAT_VERSION}. Upgrade Stagewise."
         )
 
 

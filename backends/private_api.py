@@ -65,3 +65,10 @@ def read_etdump(data: bytes) -> Any:
     from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
     return deserialize_from_etdump_flatcc(data).run_data
+
+
+def dtype_of(tensor: Any) -> Any:
+    """The torch dtype of a tensor of the schema."""
+    from executorch.exir.tensor import get_scalar_type
+
+    return get_scalar_type(tensor.scalar_type)

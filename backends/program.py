@@ -14,7 +14,7 @@ from stagewise.backends.files import write_atomically
 from stagewise.backends.firmware.emulation import Emulation
 from stagewise.backends.report import Report, table
 from stagewise.backends.runtime import register_kernels
-from stagewise.backends.signature import TensorInfo
+from stagewise.backends.signature import Signature, TensorInfo
 
 if TYPE_CHECKING:
     from stagewise.backends.firmware.emulator import Emulator
@@ -75,6 +75,10 @@ class Program:
     @property
     def target(self) -> str:
         return self.manifest.target
+
+    @property
+    def signature(self) -> Signature:
+        return self.manifest.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self.manifest.signature

@@ -12,7 +12,7 @@ from torch import Tensor
 from stagewise.backends.arithmetic import Affine
 from stagewise.backends.conditions import evaluate
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.structure import Structure, tensors_in
+from stagewise.backends.structure import Structure, rebuild, tensors_in
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,15 @@ class Signature:
             for index, value in tensors_in(structure, given[name], name):
                 flat[index] = value if isinstance(value, Tensor) else self._tensor(index, value)
         return flat
+
+    def scatter(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The inverse of `gather`: a call's `args` and `kwargs`."""
+        given = list(self.as_keywords(tensors).items())
+        return tuple(x for _, x in given[: self.positional]), dict(given[self.positional :])
+
+    def as_keywords(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        """The same call as one sample of calibration data."""
+        return {name: rebuild(structure, tensors) for name, structure in self.arguments.items()}
 
     def _tensor(self, index: int, value: Any) -> Tensor:
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":

@@ -6,6 +6,7 @@ from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.convert import Converted, convert
 from stagewise.compiler.decompose import Decomposed, decompose
 from stagewise.compiler.fuse import Fused, fuse
+from stagewise.compiler.load import load
 from stagewise.compiler.lower import Lowered, lower
 from stagewise.compiler.serialize import serialize
 from stagewise.compiler.shorthands import compile, convert_pt2, fuse_pt2, quantize_pt2
@@ -28,6 +29,7 @@ __all__ = [
     "decompose",
     "fuse",
     "fuse_pt2",
+    "load",
     "lower",
     "quantize_pt2",
     "serialize",

@@ -39,11 +39,11 @@ from stagewise.compiler.graph.schemes import SCHEMES, scheme_of
 from stagewise.compiler.graph.sizes import size_argument
 from stagewise.compiler.graph.state import State, is_state, state_nodes
 from stagewise.compiler.graph.symbolic import tracing_settings
-from stagewise.compiler.stage import Stage, expect
+from stagewise.compiler.stage import SavableStage, expect
 
 
 @dataclass(repr=False, eq=False)
-class Fused(Stage):
+class Fused(SavableStage):
     """Integer ops, run by their Python references. Every target computes the same integers."""
 
     quantizer: Quantizer

@@ -10,7 +10,8 @@ from torch.utils import _pytree as pytree
 
 from stagewise.backends import manifest, private_api
 from stagewise.backends.program import Program
-from stagewise.compiler.graph.modules import outputs_of
+from stagewise.compiler.graph.modules import inputs_of, outputs_of
+from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import check_skip
 from stagewise.compiler.lower import Lowered
 from stagewise.compiler.stage import expect
@@ -28,6 +29,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
         lowered.report,
         [(origin.path, origin.call, origin.source) for origin in lowered.emitted.origins],
         needs_kernels=any(op.name.startswith("stagewise::") for op in forward.operators),
+        values=[*map(origin_of, inputs_of(lowered.module.graph)), *lowered.emitted.origins],
     ).dumps()
     file.program.execution_plan.append(_constant_method(manifest.METHOD, text))
 

@@ -1,7 +1,10 @@
 """Several stages in one call. They only compose the stages."""
 
+import os
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torchao.quantization.pt2e.quantizer import Quantizer
@@ -9,13 +12,14 @@ from torchao.quantization.pt2e.quantizer import Quantizer
 from stagewise.backends.errors import CompileError, CompileWarning
 from stagewise.backends.program import Program
 from stagewise.backends.targets import resolve_target
-from stagewise.compiler.annotate import annotate
+from stagewise.compiler.annotate import Annotated, annotate
 from stagewise.compiler.convert import Converted, convert
-from stagewise.compiler.decompose import decompose
+from stagewise.compiler.decompose import Decomposed, decompose
 from stagewise.compiler.fuse import Fused, fuse
-from stagewise.compiler.lower import lower
+from stagewise.compiler.listing import dump
+from stagewise.compiler.lower import Lowered, check_budget, lower
 from stagewise.compiler.serialize import serialize
-from stagewise.compiler.stage import expect
+from stagewise.compiler.stage import Stage, expect
 
 
 def convert_pt2(
@@ -29,21 +33,9 @@ def convert_pt2(
     skip: Collection[str] = (),
 ) -> Converted:
     """`decompose`, `annotate`, `calibrate` and `convert`."""
-    decomposed = decompose(model, inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes, skip=skip)
-    annotated = annotate(decomposed, quantizer, skip=skip)
-    if calibration is None and annotated.needs_calibration:
-        warnings.warn(
-            "No calibration data was given, so the ranges come from the example inputs alone. "
-            "Pass calibration= a hundred or so typical samples.",
-            CompileWarning,
-            stacklevel=2,
-        )
-        calibration = [
-            dict(zip(decomposed.signature.arguments, inputs, strict=False), **(kwargs or {}))
-        ]
-    if calibration is not None:
-        annotated.calibrate(calibration)
-    return convert(annotated, skip=skip)
+    options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
+    *_, converted = run_stages(model, inputs, quantizer, last=Converted, skip=skip, **options)
+    return converted
 
 
 def fuse_pt2(
@@ -52,11 +44,7 @@ def fuse_pt2(
     """`fuse`. The quantizer travels with `converted`, so a different one is an error."""
     expect("fuse", converted, Converted)
     if quantizer is not None and quantizer != converted.quantizer:
-        raise CompileError(
-            "fuse",
-            f"the model was converted with {converted.quantizer!r}, but fuse_pt2 got a different "
-            f"quantizer, {quantizer!r}. Leave it out, or convert again with it.",
-        )
+        raise _other_quantizer(converted.quantizer, quantizer)
     return fuse(converted, skip=skip)
 
 
@@ -88,16 +76,73 @@ def compile(
     ram_budget: int | None = None,
     strict: bool = False,
     skip: Collection[str] = (),
+    dump_dir: str | os.PathLike[str] | None = None,
 ) -> Program:
-    """Every stage."""
-    resolve_target(target)  # A misspelt target should not cost a calibration first.
+    """Every stage. `dump_dir` gets each one's graph as text, and the rewrites that fired."""
     options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
-    lowered = lower(
-        quantize_pt2(model, inputs, quantizer, skip=skip, **options),
-        target=target,
-        quantized_io=quantized_io,
-        ram_budget=ram_budget,
-        strict=strict,
-        skip=skip,
+    options |= {"target": target, "quantized_io": quantized_io, "ram_budget": ram_budget}
+    for result in run_stages(model, inputs, quantizer, strict=strict, skip=skip, **options):
+        if dump_dir is not None:
+            dump(result, Path(dump_dir))
+    return result
+
+
+def run_stages(
+    model: Any,
+    inputs: tuple[Any, ...] = (),
+    quantizer: Quantizer | None = None,
+    *,
+    last: type = Program,
+    calibration: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    skip: Collection[str] = (),
+    **lowering: Any,
+) -> Iterator[Any]:
+    """Each stage's result as it is made, up to one of type `last`. `model` may be such a result
+    itself, to go on from. `lowering` has `lower`'s options."""
+    # A misspelt option should not cost a calibration first.
+    resolve_target(lowering.get("target", "host"))
+    check_budget(lowering.get("ram_budget"))
+
+    def calibrated(decomposed: Decomposed) -> Annotated:
+        annotated, samples = annotate(decomposed, quantizer, skip=skip), calibration
+        if samples is None and annotated.needs_calibration and (inputs or kwargs):
+            warnings.warn(
+                "No calibration data was given, so the ranges come from the example inputs alone. "
+                "Pass calibration= a hundred or so typical samples.",
+                CompileWarning,
+                stacklevel=4,
+            )
+            samples = [
+                dict(zip(annotated.signature.arguments, inputs, strict=False), **(kwargs or {}))
+            ]
+        return annotated if samples is None else annotated.calibrate(samples)
+
+    following: dict[type, Callable[[Any], Any]] = {
+        Decomposed: calibrated,
+        Annotated: partial(convert, skip=skip),
+        Converted: partial(fuse, skip=skip),
+        Fused: partial(lower, skip=skip, **lowering),
+        Lowered: partial(serialize, skip=skip),
+    }
+    result = model
+    if not isinstance(model, Stage):
+        result = decompose(model, inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes, skip=skip)
+    elif isinstance(model, Converted | Fused) and quantizer not in (None, model.quantizer):
+        raise _other_quantizer(model.quantizer, quantizer)
+    yield result
+    while not isinstance(result, last):
+        if type(result) not in following:
+            raise CompileError(
+                "compile", f"{type(model).__name__} is past {last.__name__} already."
+            )
+        yield (result := following[type(result)](result))
+
+
+def _other_quantizer(used: Quantizer, given: Quantizer | None) -> CompileError:
+    return CompileError(
+        "fuse",
+        f"the model was converted with {used!r}, but got a different quantizer, {given!r}. "
+        "Leave it out, or convert again with it.",
     )
-    return serialize(lowered, skip=skip)

@@ -1,8 +1,10 @@
 """What every stage's result has in common."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
@@ -14,12 +16,13 @@ from stagewise.backends.errors import CompileError
 from stagewise.backends.program import Program
 from stagewise.backends.report import table
 from stagewise.backends.signature import Signature
+from stagewise.compiler.archive import write_archive
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import is_tensor, op_name, value_of
 from stagewise.compiler.graph.state import reset_state
 
 #: Each stage and its result, in order.
-_PIPELINE = {
+PIPELINE = {
     "decompose": "Decomposed",
     "annotate": "Annotated",
     "convert": "Converted",
@@ -84,12 +87,18 @@ class Stage:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise TypeError(
-            f"{type(self).__name__} cannot be pickled. Save the Program, or in training the "
-            "module's state_dict."
+            f"{type(self).__name__} cannot be pickled. Use save() on a Decomposed, Converted, Fused "
+            "or Program, or in training the module's state_dict."
         )
 
     def __repr__(self) -> str:
         return table(type(self).__name__, self._rows())
+
+
+class SavableStage(Stage):
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.pt2` archive, from which `load` resumes. A failure leaves an earlier file whole."""
+        write_archive(Path(path), type(self).__name__, vars(self))
 
 
 S = TypeVar("S", bound=Stage)
@@ -99,7 +108,7 @@ def expect(stage: str, given: Any, *accepted: type[S]) -> None:
     """Refuse anything but the result that the stage takes, and say what to call instead."""
     if isinstance(given, accepted):
         return
-    stages, results = list(_PIPELINE), list(_PIPELINE.values())
+    stages, results = list(PIPELINE), list(PIPELINE.values())
     name, wanted = type(given).__name__, accepted[0].__name__
     have = results.index(name) if isinstance(given, Stage | Program) else -1
     need = results.index(wanted)

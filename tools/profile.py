@@ -19,6 +19,7 @@ from stagewise.backends.errors import first_line
 class LayerTime:
     """One instruction. A layer can have several."""
 
+    instruction: int
     op: str
     path: str
     call: int
@@ -54,6 +55,7 @@ def layer_times(
         )
     return [
         LayerTime(
+            index,
             ops[index].partition("::")[2],
             *program.manifest.layers[index],
             statistics.median(ticks[index]) / ticks_per_second,

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from executorch.exir import schema
-from executorch.exir.tensor import get_scalar_type
 
+from stagewise.backends import private_api
 from stagewise.backends.ops import OPS
 from stagewise.backends.report import describe_place
 
@@ -133,7 +133,7 @@ def _plain(value: Any, file: Any) -> Any:
 
 
 def _buffer(tensor: Any, file: Any) -> Buffer:
-    shape, dtype = tuple(tensor.sizes), get_scalar_type(tensor.scalar_type)
+    shape, dtype = tuple(tensor.sizes), private_api.dtype_of(tensor)
     place, data = tensor.allocation_info, None
     if tensor.data_buffer_idx:
         stored = file.mutable_data if place else file.program.constant_buffer

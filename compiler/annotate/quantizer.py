@@ -13,7 +13,7 @@ from torchao.quantization.pt2e import quantizer as pt2e
 
 from stagewise.backends.arithmetic import DTYPES, INT8_MAX, INT32_MAX, INT32_MIN
 from stagewise.backends.errors import CompileError
-from stagewise.backends.ops._declaration import Role
+from stagewise.backends.ops._declaration import CLAMPS, Role
 from stagewise.compiler.annotate.observers import (
     HalfObserver,
     RangeObserver,
@@ -24,7 +24,7 @@ from stagewise.compiler.annotate.selection import Selected, select
 from stagewise.compiler.annotate.simulators import RangeSimulator, WeightSimulator
 from stagewise.compiler.graph.nodes import is_float, value_of
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.graph.patterns import Pattern
+from stagewise.compiler.graph.patterns import Pattern, find_pattern
 from stagewise.compiler.graph.schemes import SCHEMES, Scheme
 from stagewise.compiler.graph.state import state_nodes
 
@@ -70,14 +70,39 @@ class Quantizer(pt2e.Quantizer):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Quantizer):
             return NotImplemented
-        return (self._scheme, self._overrides) == (other._scheme, other._overrides)
+        return self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self._scheme, frozenset(self._overrides.items())))
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        """Types count by name, as they do in matching, so that a saved stage's quantizer is equal."""
+        keys = (key if isinstance(key, str) else (qualified_name(key),) for key in self._overrides)
+        return self._scheme, frozenset(zip(keys, self._overrides.values(), strict=True))
 
     def __repr__(self) -> str:
         entries = ", ".join(f"{_show(key)}: {scheme!r}" for key, scheme in self._overrides.items())
         return f"Quantizer({self._scheme!r}{f', overrides={{{entries}}}' if entries else ''})"
+
+    def to_json(self) -> dict[str, Any]:
+        overrides = [
+            [key if isinstance(key, str) else [key.__module__, key.__qualname__], scheme]
+            for key, scheme in self._overrides.items()
+        ]
+        return {"scheme": self._scheme, "overrides": overrides}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Quantizer":
+        """A type comes back as an empty class of the same name, so that nothing is imported."""
+
+        def key(saved: Any) -> Key:
+            if isinstance(saved, str):
+                return saved
+            names = {"__module__": saved[0], "__qualname__": saved[1]}
+            return type(saved[1].rpartition(".")[2], (nn.Module,), names)
+
+        return cls(data["scheme"], {key(saved): scheme for saved, scheme in data["overrides"]})
 
     def annotate(self, model: GraphModule) -> GraphModule:
         schemes = {node: SCHEMES[name] for node, name in self._schemes(model).items()}
@@ -100,19 +125,36 @@ class Quantizer(pt2e.Quantizer):
         for node in model.graph.nodes:
             if node.op == "call_function":
                 stack = dict((node.meta.get("nn_module_stack") or {}).values())
+                paths = _enclosing(origin_of(node).modules)
                 ranked = [
                     (rank, key)
-                    for depth, path in enumerate(_enclosing(origin_of(node).modules))
+                    for depth, path in enumerate(paths)
                     for key in self._overrides
                     if (rank := _rank(key, depth, path, types.get(path) or [stack.get(path)]))
                 ]
                 used.update(key for _, key in ranked)
                 best = max(ranked, key=lambda pair: pair[0], default=None)
                 schemes[node] = self._overrides[best[1]] if best else self._scheme
+                is_named = (
+                    best and paths[best[0][0]] == paths[-1] and _is_activation(types.get(paths[-1]))
+                )
+                if not is_named and (layer := _clamped_layer(node)) in schemes:
+                    schemes[node] = schemes[layer]
         for key in self._overrides:
             if key not in used:
                 raise _unused_override(key, types)
         return schemes
+
+
+def _clamped_layer(node: Node) -> Any:
+    """The layer that would take in this ReLU or clamp, if there is one."""
+    source = node.args[0] if node.target in CLAMPS else None
+    pattern = find_pattern(source) if isinstance(source, Node) else None
+    return source if isinstance(pattern, Pattern) and node in pattern.followers() else None
+
+
+def _is_activation(classes: Sequence[str] | None) -> bool:
+    return any(name.startswith("torch.nn.modules.activation.") for name in classes or ())
 
 
 def _enclosing(modules: Sequence[str]) -> list[str]:
@@ -121,10 +163,14 @@ def _enclosing(modules: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(".".join(p[: n + 1]) for p in parts for n in range(len(p))))
 
 
+def qualified_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def _rank(key: Key, depth: int, path: str, classes: Sequence[Any]) -> tuple[Any, ...] | None:
     """How specifically a key matches a module, if it does. It never rests on the keys' order."""
     if isinstance(key, type):
-        name = f"{key.__module__}.{key.__qualname__}"
+        name = qualified_name(key)
         return (depth, 0, -classes.index(name), name) if name in classes else None
     return (
         (depth, 1 + (key == path), len(key), key) if key == path or fnmatchcase(path, key) else None

@@ -11,21 +11,23 @@ from stagewise.backends.errors import CompileError, ProgramError
 from stagewise.backends.signature import Signature, TensorInfo
 
 
-def as_samples(data: Any) -> Iterable[Any]:
+def as_samples(data: Any, stage: str = "calibrate") -> Iterable[Any]:
     if isinstance(data, Tensor | np.ndarray | Mapping):
         return [data]
     if not (isinstance(data, Iterable) or hasattr(data, "__getitem__")) or isinstance(
         data, str | bytes
     ):
         raise CompileError(
-            "calibrate",
-            "the calibration data must be a tensor, or an iterable of tensors, tuples or dicts, "
-            f"but got {type(data).__name__}.",
+            stage,
+            f"the {'calibration data' if stage == 'calibrate' else 'samples'} must be a tensor, or "
+            f"an iterable of tensors, tuples or dicts, but got {type(data).__name__}.",
         )
     return data
 
 
-def calls_for(signature: Signature, sample: Any, index: int) -> list[list[Tensor]]:
+def calls_for(
+    signature: Signature, sample: Any, index: int, stage: str = "calibrate"
+) -> list[list[Tensor]]:
     """One sample's tensors, cut into the batches that the model takes."""
     try:
         tensors = _gather(signature, sample)
@@ -34,7 +36,8 @@ def calls_for(signature: Signature, sample: Any, index: int) -> list[list[Tensor
                 raise ProgramError(f"input {info.name} is not finite: it holds NaN or infinity.")
         return [signature.check(batch) for batch in _split(signature.inputs, tensors)]
     except ProgramError as error:
-        raise CompileError("calibrate", f"calibration sample {index}: {error}") from None
+        what = "calibration sample" if stage == "calibrate" else "sample"
+        raise CompileError(stage, f"{what} {index}: {error}") from None
 
 
 def _gather(signature: Signature, sample: Any) -> list[Tensor]:

@@ -23,11 +23,11 @@ from stagewise.compiler.graph.nodes import (
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
-from stagewise.compiler.stage import Stage, expect
+from stagewise.compiler.stage import SavableStage, expect
 
 
 @dataclass(repr=False, eq=False)
-class Converted(Stage):
+class Converted(SavableStage):
     """Float ops between quantize and dequantize nodes, with integer weights."""
 
     quantizer: Quantizer

@@ -10,6 +10,7 @@ from torch.fx import Node
 from stagewise.backends.arithmetic import INT8_MAX, INT8_MIN
 from stagewise.backends.ops._declaration import Role
 from stagewise.backends.ops.conv import TRANSPOSED
+from stagewise.backends.values import GAINS_PER_OCTAVE
 from stagewise.compiler.annotate.observers import Channels, RangeObserver, WeightObserver
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.nodes import aten, attribute, call_of, calls, value_of
@@ -152,7 +153,11 @@ def _best_gains(layer: _Layer, channels: Channels) -> Tensor:
         of_weight = steps.square() * weight.shape[3] * (powers * gains.square()).sum(2)
         return float((of_input + of_weight).sum())
 
-    return min((room**strength for strength in _STRENGTHS), key=noise)
+    return min((_on_grid(room**strength) for strength in _STRENGTHS), key=noise)
+
+
+def _on_grid(gains: Tensor) -> Tensor:
+    return torch.exp2((gains.log2() * GAINS_PER_OCTAVE).round() / GAINS_PER_OCTAVE)
 
 
 @rewrite(*WEIGHTED, optional=True)

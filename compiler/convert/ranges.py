@@ -5,13 +5,14 @@ import warnings
 from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileWarning
+from stagewise.backends.ops import OPS, ops_covering
 from stagewise.compiler.annotate import observer_nodes
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.graph.nodes import aten, attribute, calls, op_name
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 
-#: A part of a concatenation that spans fewer steps than this is mostly rounding error.
+#: A tensor that shares a scale, and spans fewer steps of it than this, is mostly rounding error.
 _LEAST_STEPS = 4
 
 
@@ -33,17 +34,28 @@ def warn_of_lost_values(module: GraphModule) -> None:
             f"the rest, first in {what} {origin_of(source)}, and inputs like them will be clipped. "
             "If they are not faulty, pass skip={'drop_outliers'}."
         )
-    for cat in (node for node in module.graph.nodes if calls(node, aten.cat.default)):
-        parts = [(attribute(n), n.meta["call"]) for n in cat.all_input_nodes if n in nodes]
-        steps = [
-            each.spans.get(call, 0) / float(each.calculate_qparams()[0]) for each, call in parts
-        ]
-        if any(0 < count < _LEAST_STEPS for count in steps):
+    for node in (
+        node for node in nodes if attribute(node).calls_per_sample > 1 and _is_drowned(node)
+    ):
+        source = node.all_input_nodes[0]
+        cat = next((user for user in node.users if calls(user, aten.cat.default)), None)
+        if cat:
             _warn(
                 f"The cat {origin_of(cat)} joins tensors of such different ranges that one spans "
                 f"under {_LEAST_STEPS} steps of their shared scale. Keep them apart, or give that "
                 "module the scheme 'float'."
             )
+        elif OPS["reduce"] in ops_covering(source.target):
+            _warn(
+                f"The result of {op_name(source)} {origin_of(source)} spans under {_LEAST_STEPS} "
+                "steps of its input's scale. Give that module the scheme 'int16x8' or 'float'."
+            )
+
+
+def _is_drowned(node: Node) -> bool:
+    observer = attribute(node)
+    steps = observer.spans.get(node.meta["call"], 0) / float(observer.calculate_qparams()[0])
+    return bool(0 < steps < _LEAST_STEPS)
 
 
 def _warn(message: str) -> None:

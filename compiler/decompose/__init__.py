@@ -11,7 +11,7 @@ from stagewise.compiler.graph.constants import fold_constants
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
-from stagewise.compiler.stage import Stage
+from stagewise.compiler.stage import SavableStage
 
 REWRITES = (
     attention.split_attention,
@@ -53,7 +53,7 @@ REWRITES = (
 
 
 @dataclass(repr=False, eq=False)
-class Decomposed(Stage):
+class Decomposed(SavableStage):
     """The float model in canonical form."""
 
 

@@ -25,6 +25,7 @@ from stagewise.compiler.decompose.torchscript import (
 )
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
+from stagewise.compiler.graph.origin import name_values
 from stagewise.compiler.graph.rewrite import Editor
 from stagewise.compiler.graph.symbolic import whole_recurrent_layers
 from stagewise.compiler.stage import Stage
@@ -48,6 +49,7 @@ def capture(
         program = _export(exportable, inputs, kwargs, dynamic_shapes)
     module = clone(program.module(check_guards=False))
     restore_source_lines(module.graph)
+    name_values(module.graph)
     module.training = training and getattr(model, "training", True)
     module.meta = {
         "training": training,
@@ -101,7 +103,7 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
         return model
     try:
         with (
-            _eval_mode(model),
+            eval_mode(model),
             _watching_attributes(model),
             preserve_node_meta(),
             whole_recurrent_layers(),
@@ -142,7 +144,7 @@ def _is_in_train_mode(model: Any) -> bool:
 
 
 @contextmanager
-def _eval_mode(model: nn.Module) -> Iterator[None]:
+def eval_mode(model: nn.Module) -> Iterator[None]:
     """Sets the flags itself, since an exported module's `eval()` raises."""
     modes = {module: getattr(module, "training", False) for module in model.modules()}
     try:

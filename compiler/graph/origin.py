@@ -2,35 +2,31 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
-from stagewise.backends.arithmetic import Affine
 from stagewise.backends.report import describe_place
+from stagewise.backends.values import Held
+from stagewise.compiler.graph.nodes import is_tensor, op_name
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 
 
 @dataclass(frozen=True)
-class Origin:
+class Origin(Held):
+    """A node's place in the model, and what it holds."""
+
     #: The paths of the modules that were running, outermost first. The model itself is "".
     modules: tuple[str, ...] = ("",)
     #: Which call of the innermost module this is, from 0.
     call: int = 0
     #: The user's file name and line, with no folder: it is stored in the `.pte`.
     source: str = ""
-    #: The captured node whose tensor this value equals, or None for a step on the way to one.
-    value: str | None = None
-    #: Axis `i` of this value is axis `axes[i]` of that tensor; None for the same order.
-    axes: tuple[int, ...] | None = None
-    #: An axis of that tensor, and the factor by which each channel along it is larger here.
-    gains: tuple[int, tuple[float, ...]] | None = None
-    #: How its integers stand for that tensor, if it is quantized.
-    affine: Affine | None = None
 
     @property
     def path(self) -> str:
@@ -65,12 +61,35 @@ def origin_of(node: Node) -> Origin:
     # A module's second call has a key such as "L__self__relu@1".
     repeat = re.search(r"@(\d+)$", next(reversed(stack), ""))
     source = _source_line(node.meta.get("stack_trace") or "")
-    return Origin(tuple(paths), int(repeat[1]) if repeat else 0, source, node.name)
+    return Origin(tuple(paths), int(repeat[1]) if repeat else 0, source)
 
 
 def set_origin(node: Node, origin: Origin) -> None:
     # `custom` is the one entry that torch's retracing keeps. Copies of a graph share the dict.
     node.meta["custom"] = {**node.meta.get("custom", {}), "origin": origin}
+
+
+def name_values(graph: Graph) -> None:
+    """Give each computed tensor and each input of a captured graph its lasting name."""
+    counts = Counter[str]()
+    for node in graph.nodes:
+        if node.op in ("placeholder", "call_function") and is_tensor(node):
+            origin = origin_of(node)
+            # `relu_` and `relu` are one op to a user.
+            op = f"input {node.name}" if node.op == "placeholder" else op_name(node).rstrip("_")
+            stem = f"{origin.path}@{origin.call}:{op}"
+            set_origin(node, replace(origin, value=f"{stem}#{counts[stem]}"))
+            counts[stem] += 1
+
+
+def keep_last_holders(graph: Graph) -> None:
+    """When torch spells an op out, each piece inherits its origin. Only the last has its value."""
+    named = set()
+    for node in reversed(graph.nodes):
+        if (origin := origin_of(node)).value in named:
+            set_origin(node, origin.place)
+        elif origin.value:
+            named.add(origin.value)
 
 
 def _source_line(stack_trace: str) -> str:

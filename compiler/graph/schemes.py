@@ -14,6 +14,10 @@ class Scheme:
     weights: torch.dtype | None
     per_channel: bool = True
 
+    @property
+    def name(self) -> str:
+        return next(name for name, scheme in SCHEMES.items() if scheme == self)
+
 
 SCHEMES = {
     "int8": Scheme(8, torch.int8),

@@ -15,7 +15,11 @@ _LINEAR = OPS["linear"].logical.overload
 
 
 def count_macs(module: GraphModule) -> int:
-    return sum(int(macs) for macs in map(_macs, module.graph.nodes) if math.isfinite(macs))
+    return sum(map(macs_of, module.graph.nodes))
+
+
+def macs_of(node: Node) -> int:
+    return int(macs) if math.isfinite(macs := _macs(node)) else 0
 
 
 def _macs(node: Node) -> float:

@@ -119,7 +119,7 @@ def emit(edge: Any, target: Target, overlaps: bool) -> Emitted:
     (forward,) = file.program.execution_plan
     handles = manager.debug_handle_map["forward"]
     origins = [
-        planner.origins[handles[index]].place if index in handles else Origin()
+        planner.origins[handles[index]] if index in handles else Origin()
         for index in range(len(forward.chains[0].instructions))
     ]
     weight_bytes = sum(len(buffer.storage) for buffer in file.program.constant_buffer)

@@ -128,6 +128,13 @@ def test_a_cat_that_drowns_one_part_is_warned_of():
         sw.convert_pt2(plain(lambda x: torch.cat((x * 640, x.sigmoid()))), (x,), calibration=x)
 
 
+def test_a_minimum_within_a_few_steps_of_zero_is_warned_of():
+    x = torch.linspace(0.005, 1, 100)
+    with pytest.warns(sw.CompileWarning, match="amin .* under 4 steps"):
+        sw.convert_pt2(plain(torch.amin), (x,), calibration=x)
+    sw.convert_pt2(plain(torch.amax), (x,), calibration=x)
+
+
 def test_few_values_get_room_for_unseen_ones_unless_they_are_bounded():
     def widening(x):
         observer = RangeObserver()

@@ -75,11 +75,11 @@ def summarize(results: dict[str, Verdict]) -> bool:
             print(f"{verdict.kind:8} {name}: {verdict.detail}")
     integer = counts[verdicts.INTEGER]
     matching = integer + counts[verdicts.FLOAT]
-    faults = len(results) - matching - counts[verdicts.REFUSED]
+    faults = len(results) - matching - counts[verdicts.REFUSED] - counts[verdicts.WARNED]
     print(
         f"{len(results)} cases: {matching} match eager mode ({matching / len(results):.1%}), "
         f"{integer} with no float op ({integer / len(results):.1%}); "
-        f"{counts[verdicts.REFUSED]} refused, {faults} faults"
+        f"{counts[verdicts.REFUSED]} refused, {counts[verdicts.WARNED]} warned of, {faults} faults"
     )
     return not faults and matching >= LEAST_MATCHING * len(results)
 

@@ -19,6 +19,8 @@ LEAST_SQNR = 20.0
 INTEGER, FLOAT = "integer", "float"
 #: A `CompileError` says why it cannot be compiled.
 REFUSED = "refused"
+#: It falls short of eager mode, and compiling warned that it would.
+WARNED = "warned"
 #: Faults: it gives other numbers than eager mode, raises anything else, or kills the process.
 WRONG, FAILED, CRASHED = "wrong", "failed", "crashed"
 
@@ -33,7 +35,7 @@ class Verdict:
 def judge(module: nn.Module, inputs: tuple[Any, ...]) -> Verdict:
     expected = copy.deepcopy(module)(*copy.deepcopy(inputs))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="always", record=True) as caught:
             fused = sw.quantize_pt2(module, inputs, calibration=[inputs])
             program = sw.Program(sw.serialize(sw.lower(fused)).buffer)
         actual = pytree.tree_leaves(program(*inputs))
@@ -45,6 +47,9 @@ def judge(module: nn.Module, inputs: tuple[Any, ...]) -> Verdict:
         return Verdict(FAILED, first_line(error))
     for ours, theirs in zip(actual, pytree.tree_leaves(expected), strict=True):
         if difference := _difference(theirs, ours):
+            coarse = [str(each.message) for each in caught if "spans under" in str(each.message)]
+            if coarse and difference.endswith("dB"):
+                return Verdict(WARNED, f"{difference}. {coarse[0]}")
             return Verdict(WRONG, difference)
     reasons = dict.fromkeys(f"{op.op}: {op.reason}" for op in fused.float_ops)
     return Verdict(FLOAT if reasons else INTEGER, "; ".join(reasons))

@@ -1,0 +1,83 @@
+"""How a tensor of a later stage stands for one of the model's."""
+
+import base64
+import json
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.arithmetic import Affine
+
+#: A channel's gain is a whole power of this root of two, so that a file holds it in a few bits.
+GAINS_PER_OCTAVE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Held:
+    #: The model's tensor that this one equals, or None for a step on the way to one. It is named
+    #: by module, call and op, so that two captures of one model agree.
+    value: str | None = None
+    #: Axis `i` of this tensor is axis `axes[i]` of that one; None for the same order.
+    axes: tuple[int, ...] | None = None
+    #: An axis of that tensor, from its end, and the factor by which each channel is larger here.
+    gains: tuple[int, tuple[float, ...]] | None = None
+    #: How its integers stand for real values, if it is quantized.
+    affine: Affine | None = None
+
+    def to_model(self, stored: Tensor) -> Tensor:
+        """The model's tensor, as far as `stored` has kept it."""
+        if self.affine and not stored.is_floating_point():
+            stored = self.affine.dequantize(stored)
+        if self.axes:
+            stored = stored.movedim(tuple(range(len(self.axes))), self.axes)
+        return stored / self._factors() if self.gains else stored
+
+    def from_model(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        """The inverse: what a stage that stores this value as `dtype` would hold."""
+        tensor = tensor * self._factors() if self.gains else tensor
+        tensor = tensor.permute(self.axes).contiguous() if self.axes else tensor
+        return self.affine.quantize(tensor) if self.affine and tensor.dtype != dtype else tensor
+
+    def _factors(self) -> Tensor:
+        assert self.gains
+        axis, factors = self.gains
+        return torch.tensor(factors).reshape(-1, *[1] * (-1 - axis))
+
+    def to_json(self) -> list[Any]:
+        gains: Any = self.gains
+        if gains:
+            powers = (round(math.log2(each) * GAINS_PER_OCTAVE) for each in gains[1])
+            gains = [gains[0], "".join(chr(ord("A") + power) for power in powers)]
+        return [self.value, self.axes, gains, self.affine and astuple(self.affine)]
+
+    @staticmethod
+    def fields_from_json(data: Sequence[Any]) -> dict[str, Any]:
+        value, axes, gains, affine = data
+        if gains:
+            powers = torch.tensor([ord(letter) - ord("A") for letter in gains[1]])
+            gains = gains[0], tuple(torch.exp2(powers / GAINS_PER_OCTAVE).tolist())
+        return {
+            "value": value,
+            "axes": axes and tuple(axes),
+            "gains": gains,
+            "affine": affine and Affine(*affine),
+        }
+
+
+def pack_values(values: Sequence[Held]) -> str:
+    """Compressed, since only the debugger reads it and every file carries it."""
+    text = json.dumps([each.to_json() for each in values], separators=(",", ":"))
+    return base64.b85encode(zlib.compress(text.encode(), 9)).decode()
+
+
+def unpack_values(text: str) -> list[Held]:
+    try:
+        entries = json.loads(zlib.decompress(base64.b85decode(text)))
+    except zlib.error as error:
+        raise ValueError(str(error)) from error
+    return [Held(**Held.fields_from_json(each)) for each in entries]

@@ -1,0 +1,162 @@
+"""A stage's result as a `.pt2` archive: torch's exported program, and what it does not keep as JSON."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Node
+from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
+from torch.utils import _pytree as pytree
+
+from stagewise.backends import structure
+from stagewise.backends.errors import CompileError, first_line
+from stagewise.backends.files import write_atomically
+from stagewise.backends.manifest import FORMAT_VERSION
+from stagewise.backends.signature import Signature
+from stagewise.compiler.graph.modules import as_exported_program, clone, fresh_copy
+from stagewise.compiler.graph.nodes import is_tensor
+from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
+from stagewise.compiler.graph.schemes import SCHEMES
+from stagewise.compiler.graph.state import State
+from stagewise.compiler.graph.symbolic import tracing_settings
+
+#: The name of the JSON among the archive's extra files.
+NOTES = "stagewise.json"
+#: What a stage notes on a node for a later one, besides its origin and its scheme.
+_PLAIN_META = ("bits", "float_reason")
+
+
+@tracing_settings()
+def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
+    module = fresh_copy(fields["module"])
+    if module.meta["training"]:
+        raise CompileError(
+            "save", "a stage made with training=True cannot be saved. Save its module's state_dict."
+        )
+    archive = io.BytesIO()
+    try:
+        program = as_exported_program(module, keep_fixed_inputs=True)
+        notes = {
+            "format_version": FORMAT_VERSION,
+            "kind": kind,
+            "signature": fields["signature"].to_json(),
+            "rewrites": fields["rewrites"],
+            "quantizer": _quantizer_notes(fields.get("quantizer")),
+            "float_ops": [asdict(op) for op in fields.get("float_ops", ())],
+            "module_types": module.meta["module_types"],
+            "eval_modules": sorted(module.meta["eval_modules"]),
+            "arguments": _dumped(module._in_spec),
+            "nodes": {node.name: _node_notes(node) for node in program.graph.nodes},
+        }
+        for each in program.graph_module.modules():
+            for node in each.graph.nodes if isinstance(each, GraphModule) else ():
+                # An op with several results comes back under a new name.
+                node.meta = node.meta | {"custom": {"stagewise_name": node.name}}
+        torch.export.save(program, archive, extra_files={NOTES: json.dumps(notes)})
+    except Exception as error:
+        raise CompileError(
+            "save", f"torch cannot serialize the graph ({first_line(error)})."
+        ) from error
+    try:
+        write_atomically(path, archive.getvalue())
+    except OSError as error:
+        raise CompileError("save", f"cannot save {path}: {error.strerror or error}.") from error
+
+
+def _quantizer_notes(quantizer: Any) -> Any:
+    if hasattr(quantizer, "to_json"):
+        return quantizer.to_json()
+    return quantizer and type(quantizer).__name__
+
+
+def _dumped(spec: Any) -> str | None:
+    try:
+        return pytree.treespec_dumps(spec)
+    except NotImplementedError:
+        return None
+
+
+def _node_notes(node: Node) -> dict[str, Any]:
+    origin = origin_of(node)
+    notes = {key: node.meta[key] for key in _PLAIN_META if key in node.meta}
+    notes["origin"] = [origin.modules, origin.call, origin.source, origin.to_json()]
+    if "scheme" in node.meta:
+        notes["scheme"] = node.meta["scheme"].name
+    return notes
+
+
+def _restore_notes(node: Node, notes: Mapping[str, Any]) -> None:
+    modules, call, source, held = notes["origin"]
+    node.meta["custom"] = {}
+    set_origin(node, Origin(tuple(modules), call, source, **Origin.fields_from_json(held)))
+    node.meta.update({key: notes[key] for key in _PLAIN_META if key in notes})
+    if "scheme" in notes:
+        node.meta["scheme"] = SCHEMES[notes["scheme"]]
+
+
+def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphModule:
+    """The inverse of `as_exported_program`, with each node's notes back on it."""
+    module, signature = program.graph_module, program.graph_signature
+    graph = module.graph
+    for node in graph.nodes:
+        earlier = node.meta.get("custom", {}).get("stagewise_name")
+        names = (node.name, earlier) if is_tensor(node) else (earlier, node.name)
+        if found := next((notes["nodes"][name] for name in names if name in notes["nodes"]), None):
+            _restore_notes(node, found)
+
+    output, placeholders = graph.output_node(), list(graph.find_nodes(op="placeholder"))
+    start = next(node for node in graph.nodes if node.op != "placeholder")
+    states = list(signature.buffers_to_mutate.values())
+    reads = {}
+    for spec, node in zip(signature.input_specs, placeholders, strict=True):
+        if spec.kind == InputKind.USER_INPUT:
+            continue
+        tensor: Tensor = program.state_dict[spec.target].detach().clone()
+        with graph.inserting_before(start):
+            if spec.target in states:
+                module.add_module(name := f"state_{len(reads)}", State(tensor))
+                stored = reads[spec.target] = graph.call_module(name)
+            else:
+                module.register_buffer(node.name, tensor)
+                stored = graph.get_attr(node.name)
+        stored.meta = node.meta
+        node.replace_all_uses_with(stored)
+        graph.erase_node(node)
+    results: Any = output.args[0]
+    with graph.inserting_before(output):
+        for state, value in zip(states, results, strict=False):
+            graph.call_module(str(reads[state].target), (value,)).meta = dict(reads[state].meta)
+
+    tensors = [each for each in results[len(states) :] if isinstance(each, Node)]
+    leaves, out_spec = pytree.tree_flatten(
+        structure.rebuild(Signature.from_json(notes["signature"]).result, tensors)
+    )
+    output.args = (tuple(leaves),)
+    in_spec, names = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])
+    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(names, in_spec, out_spec)))
+    module.meta = {
+        "training": False,
+        "range_constraints": program.range_constraints,
+        "module_types": {path: tuple(names) for path, names in notes["module_types"].items()},
+        "eval_modules": frozenset(notes["eval_modules"]),
+        "warned_of_mode": True,
+    }
+    return clone(module, own_tensors=False).eval()
+
+
+def _arguments(notes: Mapping[str, Any], flat: list[str]) -> tuple[Any, list[str]]:
+    """The module's structure of inputs, and its arguments' names. If that structure has a class
+    that this process does not know, the module takes flat inputs."""
+    try:
+        spec = pytree.treespec_loads(notes["arguments"] or "null")
+    except (NotImplementedError, TypeError, ValueError, KeyError):
+        return pytree.tree_structure((tuple(flat), {})), flat
+    args, kwargs = pytree.tree_unflatten(flat, spec)
+    return spec, [*list(notes["signature"]["arguments"])[: len(args)], *kwargs]

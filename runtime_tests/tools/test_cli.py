@@ -1,0 +1,230 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+import stagewise.compiler as sw
+from runtime_tests.backends.firmware.devices import require
+from runtime_tests.support import assert_identical, trained
+from stagewise.backends.targets import TARGETS
+from stagewise.compiler.graph.schemes import SCHEMES
+from stagewise.tools.cli import main
+from stagewise.tools.cli.arrays import UsageError
+from stagewise.tools.cli.fitting import read_batches
+
+SCRIPT = """
+import torch
+from torch import nn
+
+class Two(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(9, 4), nn.Linear(4, 2)
+
+    def forward(self, ids, scale):
+        return self.head(self.table(ids) * scale)
+
+def build():
+    print("noise")
+    return Two().eval(), (torch.zeros(2, 3).long(), torch.ones(2, 1, 4))
+
+def broken():
+    return 1 / 0
+
+def bare():
+    return Two()
+"""
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, data = tmp_path_factory.mktemp("case"), torch.randn(20, 3, 6, 5)
+    model = trained(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(48, 2))
+    torch.export.save(torch.export.export(model, (data[:1].clone(),)), folder / "model.pt2")
+    torch.jit.trace(model, data[:1]).save(folder / "traced.pt")
+    torch.save(model.state_dict(), folder / "weights.pt")
+    np.savez(folder / "data.npz", images=data.double(), labels=np.arange(20))
+    (folder / "two.py").write_text(SCRIPT)
+    program = sw.compile(model, (data[:1],), calibration=data)
+    program.save(folder / "made.pte")
+    return folder, data, program
+
+
+@pytest.fixture
+def command(case, monkeypatch, capsys):
+    monkeypatch.chdir(case[0])
+
+    def run(line, status=0):
+        assert main(line.split()) == status, capsys.readouterr().err
+        printed = capsys.readouterr()
+        return (
+            printed.err if status else json.loads(printed.out) if "--json" in line else printed.out
+        )
+
+    return run
+
+
+def expected(case):
+    return torch.cat([case[2](x) for x in case[1].split(1)])
+
+
+@pytest.mark.parametrize("model", ["model.pt2", "traced.pt"])
+def test_compile_inspect_and_run(case, command, model):
+    facts = command(f"compile {model} --calibration data.npz -o out.pte --json")
+    assert facts == command("inspect out.pte --json")
+    assert (facts["inputs"][0]["shape"], facts["float_ops"]) == ([1, 3, 6, 5], [])
+    assert "float32[20, 2]" in command("run out.pte data.npz -o out.npy")
+    assert_identical(torch.from_numpy(np.load("out.npy")), expected(case))
+
+
+def test_stopping_and_resuming(case, command):
+    command("compile model.pt2 --stop-after decompose")
+    command("compile model.decomposed.pt2 --calibration data.npz --stop-after convert -o b.pt2")
+    command("compile b.pt2 --stop-after fuse -o c.pt2")
+    assert command("inspect c.pt2").startswith("Fused")
+    command("compile c.pt2 -o d.pte --dump-dir dump")
+    for file in ("c.pt2", "d.pte"):
+        assert (
+            command(f"run {file} data.npz --json")["outputs"]["output_0"] == expected(case).tolist()
+        )
+    assert "past Converted" in command("compile c.pt2 --stop-after convert", 1)
+    assert "different quantizer" in command("compile c.pt2 --scheme int16x8", 1)
+
+
+def test_a_function_with_two_inputs_and_a_short_last_batch(command):
+    np.savez(
+        "two.npz",
+        scale=np.random.rand(5, 1, 4),
+        ids=np.random.randint(9, size=(5, 3), dtype=np.int32),
+    )
+    command("compile two.py:build --calibration two.npz --override head=int16x8 --json")
+    assert np.shape(command("run two.pte two.npz --json")["outputs"]["output_0"]) == (5, 3, 2)
+
+
+def test_to_a_device(case, command):
+    require("cortex-m4")
+    command(
+        "compile model.pt2 --calibration data.npz --target cortex-m4 --quantized-io --channels-last -o m4.pte"
+    )
+    np.save("one.npy", case[1][0])
+    emulated = command("emulate m4.pte one.npy --json")
+    assert emulated["outputs"] == command("run m4.pte one.npy --json")["outputs"]
+    assert emulated["instructions"] == sum(layer["instructions"] for layer in emulated["layers"])
+    command("bundle m4.pte -o firmware --name tiny")
+    assert "TINY_INPUT_0_CHANNELS_LAST 1" in Path("firmware/tiny.h").read_text()
+
+
+def test_debug_and_tune(command):
+    report = command("debug model.pt2 --calibration data.npz --html report.html --json")
+    assert report["first_mismatch"] is None and len(report["layers"]) == 3
+    assert "Stagewise report" in Path("report.html").read_text()
+    printed = command(
+        f"tune model.pt2 --calibration data.npz --min-sqnr {report['sqnr'] + 2} -o tuned.pte"
+    )
+    assert "quantizer = sw.Quantizer(" in printed and "--scheme=" in printed
+    assert sw.Program.load("tuned.pte").buffer != sw.Program.load("made.pte").buffer
+
+
+def save_each(path, data):
+    path.mkdir()
+    (path / "notes.txt").write_text("not data")
+    for index, x in enumerate(data):
+        np.save(path / f"sample{index}.npy", x)
+
+
+SAVERS = {
+    "fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x.double())),
+    "big_endian.npy": lambda path, x: np.save(path, x.numpy().astype(">f4")),
+    "calls.npy": lambda path, x: np.save(path, x[:, None]),
+    "unnamed.npz": lambda path, x: np.savez_compressed(path, x),
+    "named.npz": lambda path, x: np.savez(path, other=-x, input=x, classes=["a", "b"]),
+    "tensor.pt": lambda path, x: torch.save(x.clone().requires_grad_(), path),
+    "list.pt": lambda path, x: torch.save(list(x), path),
+    "loader.pt": lambda path, x: torch.save([[b, torch.zeros(len(b))] for b in x.split(8)], path),
+    "one.safetensors": lambda path, x: safetensors.torch.save_file({"x": x}, path),
+    "folder": save_each,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_data_as_people_save_it(case, name, tmp_path):
+    _, data, program = case
+    SAVERS[name](tmp_path / name, data)
+    batches = read_batches(str(tmp_path / name), program.signature, False)
+    assert_identical(torch.cat([x for (x,) in batches]), data)
+
+
+def test_ambiguous_data_says_what_was_found_and_expected(case, tmp_path):
+    _, data, program = case
+    np.savez(tmp_path / "d.npz", train=data, test=-data, last=data.permute(0, 2, 3, 1))
+    path = str(tmp_path / "d.npz")
+    with pytest.raises(
+        UsageError, match=r"train float32\[20, 3, 6, 5\], test .*\[1, 3, 6, 5\].*:NAME"
+    ):
+        read_batches(path, program.signature, False)
+    with pytest.raises(UsageError, match=r"\[20, 6, 5, 3\], but .*\[1, 3, 6, 5\].*--nhwc"):
+        read_batches(f"{path}:last", program.signature, False)
+    assert_identical(read_batches(f"{path}:last", program.signature, True), [[data]])
+
+
+class Harmless:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile nothing.pt2", "no such file"),
+        ("compile model.pt2", "needs --calibration"),
+        ("compile traced.pt", "--calibration or --input-shape"),
+        ("compile weights.pt", "weights but no graph"),
+        ("compile data.npz", "not a .pt2"),
+        ("compile made.pte -o x.pte", "compiled already"),
+        ("compile two.py", "two.py:FUNCTION"),
+        ("compile two.py:missing", "no function named 'missing'"),
+        ("compile two.py:broken", "two.py:18 failed: ZeroDivisionError"),
+        ("compile two.py:bare", "must return (model, example_inputs)"),
+        ("compile two.py:build --calibration data.npz", "Name the arrays after the inputs"),
+        ("compile model.pt2 --target m4", "unknown target"),
+        ("compile model.pt2 --scheme int4", "unknown scheme"),
+        ("compile model.pt2 -o model.pt2", "would be overwritten"),
+        ("compile model.pt2 -o no/folder.pte", "does not exist"),
+        ("run made.pte two.py", "data must be a .npy"),
+        ("run made.pte data.npz:x", "no array named 'x'"),
+        ("run made.pte data.npz:labels", "int64[20], but the model takes"),
+        ("run made.pte objects.npy", "never unpickled"),
+        ("run made.pte objects.pt", "never unpickled"),
+        ("run made.pte empty.npy", "empty"),
+        ("run made.pte data.npz -o out.txt", ".npz or .npy"),
+        ("inspect two.py", "not a .pte"),
+        ("inspect model.pt2", "no saved stage"),
+        ("emulate made.pte data.npz", "no board"),
+    ],
+)
+def test_a_mistake_gets_a_message(command, line, message):
+    np.save("objects.npy", np.array([Harmless()]))
+    np.save("empty.npy", np.zeros((0, 3, 6, 5)))
+    torch.save(Harmless(), "objects.pt")
+    assert message in command(line, 1)
+    assert not Path("unpickled").exists()
+
+
+def test_the_process_is_quiet_and_help_imports_no_torch(case):
+    python = [sys.executable, "-m", "stagewise.tools.cli"]
+    line = ["compile", "traced.pt", "--calibration", "data.npz", "-o", "quiet.pte"]
+    result = subprocess.run([*python, *line], cwd=case[0], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    python[1:1] = ["-X", "importtime"]
+    result = subprocess.run(
+        [*python, "compile", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "torch" not in result.stderr and "numpy" not in result.stderr
+    assert all(name in "".join(result.stdout.split()) for name in (*TARGETS, *SCHEMES))

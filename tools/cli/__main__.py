@@ -1,0 +1,5 @@
+import sys
+
+from stagewise.tools.cli import main
+
+sys.exit(main())

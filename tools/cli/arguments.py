@@ -1,0 +1,140 @@
+"""The command line's grammar."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+_MODEL = (
+    "a .pt2, a TorchScript file, a saved stage, or FILE.py:FUNCTION returning the model and its "
+    "example inputs"
+)
+_DATA = (
+    "DATA is a .npy, .npz, .pt or .safetensors file, or a folder of them. FILE:NAME picks one array "
+    "of several."
+)
+_SCHEMES = "int8 (the default), int8_per_tensor, int16x8, int8_dynamic, fp16_dynamic or float"
+_TARGETS = "host (the default), portable, avx2, neon, cortex-m4, cortex-m55, hexagon or xtensa"
+
+
+def _override(text: str) -> tuple[str, str]:
+    path, equals, scheme = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected PATH=SCHEME, such as head=float, not {text!r}")
+    return path, scheme
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d*([,x][1-9]\d*)*", text):
+        raise argparse.ArgumentTypeError(f"expected sizes such as 1,3,32,32, not {text!r}")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def _data_options(command: argparse.ArgumentParser) -> None:
+    command.epilog = _DATA
+    command.add_argument(
+        "--nhwc",
+        action="store_true",
+        help="the data has channels last, and the model has them first",
+    )
+
+
+def _model_options(command: argparse.ArgumentParser, *, needs_calibration: bool) -> None:
+    add = command.add_argument
+    add("model", help=_MODEL)
+    add("--calibration", metavar="DATA", required=needs_calibration, help="typical inputs")
+    add(
+        "--input-shape",
+        type=_shape,
+        action="append",
+        metavar="1,3,32,32",
+        help="for a TorchScript file, once for each input; by default it follows from the data",
+    )
+    add(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="REWRITE",
+        help="an optional rewrite to leave out",
+    )
+    add("--target", default="host", help=_TARGETS)
+    _data_options(command)
+
+
+def _scheme_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--scheme", help=_SCHEMES)
+    command.add_argument(
+        "--override",
+        type=_override,
+        action="append",
+        default=[],
+        metavar="PATH=SCHEME",
+        help="another scheme for a module path or a glob",
+    )
+
+
+def _running_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", metavar="DATA", help="the inputs")
+    command.add_argument("-o", "--output", type=Path, help="a .npy or .npz file for the outputs")
+    _data_options(command)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="stagewise", description="Compile a PyTorch model to an integer ExecuTorch program."
+    )
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> Any:
+        made = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        made.add_argument("--json", action="store_true", help="print the result as JSON")
+        return made
+
+    each = command("compile", "compile a model to a .pte, or to a saved stage")
+    _model_options(each, needs_calibration=False)
+    _scheme_options(each)
+    add = each.add_argument
+    add("-o", "--output", type=Path, help="by default, named after the model")
+    add("--quantized-io", action="store_true", help="integer inputs and outputs")
+    add("--channels-last", action="store_true", help="the program takes 4-D inputs channels-last")
+    add("--ram-budget", type=int, metavar="BYTES", help="the most that the arena may take")
+    add("--strict", action="store_true", help="fail if any op stays in float")
+    add("--stop-after", choices=("decompose", "convert", "fuse"), help="save that stage as a .pt2")
+    add("--dump-dir", type=Path, metavar="FOLDER", help="write each stage's graph there")
+
+    each = command("run", "run a .pte or a saved stage")
+    each.add_argument("file", type=Path)
+    _running_options(each)
+
+    command("inspect", "describe a .pte or a saved stage").add_argument("file", type=Path)
+
+    each = command("debug", "find the stage or the layer that loses accuracy")
+    _model_options(each, needs_calibration=False)
+    _scheme_options(each)
+    each.add_argument(
+        "--samples", metavar="DATA", help="to measure on; by default, calibration data"
+    )
+    each.add_argument("--html", type=Path, metavar="FILE", help="also write the report as a page")
+
+    each = command("tune", "find the few layers to move from int8 to meet an accuracy floor")
+    _model_options(each, needs_calibration=True)
+    add = each.add_argument
+    add("--min-sqnr", type=float, required=True, metavar="DB", help="the floor")
+    add("--samples", metavar="DATA", help="to measure on; by default, half the calibration data")
+    add("-o", "--output", type=Path, help="also compile the result to this .pte")
+
+    each = command("bundle", "write a .pte as freestanding C")
+    each.add_argument("file", type=Path)
+    each.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
+    each.add_argument("--name", default="model", help="starts each file and symbol")
+
+    each = command("emulate", "run a .pte's firmware under QEMU")
+    each.add_argument("file", type=Path)
+    _running_options(each)
+    each.add_argument("--compiler", metavar="COMMAND", help="your own cross GCC or Clang")
+    each.add_argument(
+        "--time-limit", type=float, default=120, metavar="SECONDS", help="for each call"
+    )
+    return top

@@ -1,0 +1,131 @@
+"""Arrays from files, as people save them. No data file runs pickled code."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from stagewise.backends.errors import StagewiseError, first_line
+from stagewise.backends.signature import dtype_name
+
+_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
+
+
+class UsageError(StagewiseError):
+    """A mistake in what the command was given."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Arrays that belong together: one sample, or one batch of them."""
+
+    #: The file, for messages.
+    where: str
+    #: Unnamed ones are `arr_0`, `arr_1` and so on, as NumPy has it.
+    arrays: Mapping[str, Tensor]
+
+    def __str__(self) -> str:
+        named = (
+            f"{'' if list(self.arrays) == ['arr_0'] else f'{name} '}{dtype_name(x.dtype)}{list(x.shape)}"
+            for name, x in self.arrays.items()
+        )
+        return f"{self.where} has {', '.join(named)}"
+
+
+def read_records(argument: str, input_names: frozenset[str] = frozenset()) -> list[Record]:
+    """`argument` is a file, a folder, or either with `:NAME` to pick one array."""
+    path, picked = Path(argument), None
+    if not path.exists() and ":" in argument:
+        file, _, picked = argument.rpartition(":")
+        path = Path(file)
+    if not path.exists():
+        raise UsageError(f"cannot read {path}: there is no such file or folder.")
+    files = _files_in(path) if path.is_dir() else [path]
+    records = [record for file in files for record in _records(str(file), _read(file))]
+    stems = [file.stem for file in files]
+    if (
+        path.is_dir()
+        and len(records) == len(files)
+        and (picked in stems or input_names & set(stems))
+    ):
+        # A file for each input, not for each sample.
+        arrays = {
+            stem: x for stem, each in zip(stems, records, strict=True) for x in each.arrays.values()
+        }
+        records = [Record(str(path), arrays)]
+    if not records:
+        raise UsageError(f"{path} holds no arrays.")
+    for record in records if picked else ():
+        if picked not in record.arrays:
+            raise UsageError(f"there is no array named {picked!r}: {record}.")
+    return [Record(x.where, {"arr_0": x.arrays[picked]}) for x in records] if picked else records
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """In the order that a person would count them: 2 before 10."""
+    files = [
+        x for x in folder.iterdir() if x.suffix.lower() in _SUFFIXES and not x.name.startswith(".")
+    ]
+    if not files:
+        raise UsageError(f"{folder} has no {', '.join(_SUFFIXES)} file.")
+    return sorted(files, key=lambda x: re.sub(r"\d+", lambda number: number[0].zfill(20), x.name))
+
+
+def _read(file: Path) -> Any:
+    suffix = file.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise UsageError(
+            f"cannot read {file}: data must be a {', '.join(_SUFFIXES)} file, or a folder."
+        )
+    try:
+        if suffix == ".safetensors":
+            return safetensors.torch.load_file(file)
+        if suffix in (".pt", ".pth"):
+            return torch.load(file, "cpu", weights_only=True)
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror or error}.") from error
+    except Exception as error:
+        if "pickle" in str(error).lower() or "weights only" in str(error).lower():
+            raise UsageError(
+                f"cannot read {file}: it is damaged, or holds Python objects, which are never "
+                "unpickled. Save plain arrays or tensors."
+            ) from error
+        raise UsageError(f"cannot read {file}: it is damaged ({first_line(error)}).") from error
+
+
+def _records(where: str, content: Any) -> Iterator[Record]:
+    """A list holds samples; a tuple or a dict holds the inputs of one."""
+    if isinstance(content, list):
+        for index, item in enumerate(content):
+            yield from _records(
+                f"{where}[{index}]", tuple(item) if isinstance(item, list) else item
+            )
+        return
+    if not isinstance(content, Mapping):
+        items = content if isinstance(content, tuple) else (content,)
+        content = {f"arr_{index}": item for index, item in enumerate(items)}
+    arrays = {str(name): x for name, item in content.items() if (x := _tensor(item)) is not None}
+    if arrays:
+        yield Record(where, arrays)
+
+
+def _tensor(item: Any) -> Tensor | None:
+    """None for what cannot be an input, such as a list of class names."""
+    if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
+        # torch lacks the wide unsigned types' arithmetic, and NumPy's long double.
+        dtype = item.dtype.newbyteorder("=")
+        dtype = np.dtype(np.int64) if dtype.kind == "u" and dtype.itemsize > 1 else dtype
+        return torch.from_numpy(item.astype(np.float64 if dtype.itemsize > 8 else dtype, order="C"))
+    is_plain = isinstance(item, Tensor) and item.layout == torch.strided and not item.is_complex()
+    return item.detach() if is_plain else None

@@ -1,0 +1,132 @@
+"""From arrays in files to samples that a model takes, or a message on why they do not fit."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends import CompileWarning
+from stagewise.backends.signature import Signature, TensorInfo
+from stagewise.tools.cli.arrays import Record, UsageError, read_records
+
+Batch = list[Tensor]
+
+
+def read_batches(argument: str, signature: Signature, nhwc: bool) -> list[Batch]:
+    """Each has a tensor of the right rank and type for each input, and perhaps many rows."""
+    names = _names(signature)
+    records = read_records(argument, frozenset().union(*names))
+    return [batch for record in records for batch in _fit(record, signature.inputs, names, nhwc)]
+
+
+def read_samples(argument: str | None, signature: Signature, nhwc: bool) -> list[Any] | None:
+    """As `calibrate` takes them."""
+    return (
+        None
+        if argument is None
+        else list(map(signature.as_keywords, read_batches(argument, signature, nhwc)))
+    )
+
+
+def _names(signature: Signature) -> list[set[str]]:
+    """What each input may be called: export's name for it, or its argument's or its key's."""
+    names = [{info.name} for info in signature.inputs]
+
+    def visit(name: Any, structure: Any) -> None:
+        ((kind, content),) = structure.items()
+        if kind == "tensor":
+            names[content].add(str(name))
+        for key, child in content if kind in ("dict", "namedtuple", "object") else ():
+            visit(key, child)
+
+    visit("", {"dict": signature.arguments.items()})
+    return names
+
+
+def _fit(
+    record: Record, infos: Sequence[TensorInfo], names: Sequence[set[str]], nhwc: bool
+) -> list[Batch]:
+    expected = f"the model takes {', '.join(f'{info.name} {info}' for info in infos)}"
+    columns = []
+    for info, x in zip(infos, _choose(record, infos, names, nhwc, expected), strict=True):
+        if (pieces := _pieces(x, info, nhwc)) is None:
+            hint = ""
+            if _pieces(x, info, not nhwc) is not None:
+                hint = (
+                    " It fits without --nhwc."
+                    if nhwc
+                    else " If it has its channels last, pass --nhwc."
+                )
+            raise UsageError(f"{record}, but {expected}.{hint}")
+        if not x.numel():
+            raise UsageError(f"{record}, which is empty.")
+        columns.append([_as_type(piece, info, record) for piece in pieces])
+    count = max(map(len, columns))
+    if any(len(column) not in (1, count) for column in columns):
+        raise UsageError(f"{record}: they do not hold the same number of samples, and {expected}.")
+    return [[column[index % len(column)] for column in columns] for index in range(count)]
+
+
+def _choose(
+    record: Record,
+    infos: Sequence[TensorInfo],
+    names: Sequence[set[str]],
+    nhwc: bool,
+    expected: str,
+) -> list[Tensor]:
+    arrays = record.arrays
+    named = [[x for name, x in arrays.items() if name in each] for each in names]
+    if all(len(found) == 1 for found in named):
+        return [found[0] for found in named]
+    if len(arrays) == len(infos) and (len(infos) == 1 or all(x.startswith("arr_") for x in arrays)):
+        return list(arrays.values())
+    # Labels and the like are told apart by their shapes.
+    fitting = [x for x in arrays.values() if _pieces(x, infos[0], nhwc) is not None]
+    if len(infos) == 1 and len(fitting) == 1:
+        return fitting
+    advice = (
+        f"Pick one as {record.where}:NAME"
+        if len(infos) == 1
+        else "Name the arrays after the inputs"
+    )
+    raise UsageError(f"{record}, but {expected}. {advice}.")
+
+
+def _pieces(x: Tensor, info: TensorInfo, nhwc: bool) -> list[Tensor] | None:
+    """`x` as tensors of the input's rank: it may have a further first axis, or lack axes of size 1."""
+    rank, dynamic = len(info.shape), {each.axis for each in info.dynamic}
+    if nhwc and rank >= 3 and x.dim() >= rank - 1:
+        x = x.movedim(-1, 1 - rank)
+
+    def fits(shape: Sequence[int], first: int) -> bool:
+        sizes = zip(range(first, rank), shape, info.shape[first:], strict=False)
+        return len(shape) == rank - first and all(a == b or axis in dynamic for axis, a, b in sizes)
+
+    if x.dim() == rank and (not rank or fits(x.shape[1:], 1)):
+        return [x]
+    if x.dim() and fits(x.shape[1:], 0):
+        return list(x)
+    if fits(x.shape, 1):
+        return [x[None]]
+    wanted = [size for size in info.shape[1:] if size != 1]
+    if rank and not dynamic - {0}:
+        for sizes in (x.shape, x.shape[1:]):
+            if [size for size in sizes if size != 1] == wanted:
+                return [x.reshape(-1, *info.shape[1:])]
+    return None
+
+
+def _as_type(x: Tensor, info: TensorInfo, record: Record) -> Tensor:
+    if x.dtype == info.dtype:
+        return x
+    if info.affine and x.is_floating_point():
+        return info.quantize(x)
+    if info.dtype.is_floating_point:
+        if not x.is_floating_point():
+            message = f"The data for {info.name} is integer. It is taken as it is, with no scaling."
+            warnings.warn(message, CompileWarning, stacklevel=1)
+    elif not torch.equal(x.to(info.dtype).to(x.dtype), x):
+        raise UsageError(f"{record}, with values that {info.name}, {info}, cannot hold.")
+    return x.to(info.dtype)

@@ -1,0 +1,163 @@
+"""Models, saved stages and programs from what the command line names."""
+
+import contextlib
+import importlib.util
+import sys
+import traceback
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import stagewise.compiler as sw
+from stagewise.backends.errors import first_line
+from stagewise.compiler.archive import NOTES
+from stagewise.tools.cli.arrays import UsageError, read_records
+
+
+@dataclass(frozen=True)
+class Source:
+    """What `decompose` takes, or a saved stage as `model`."""
+
+    model: Any
+    inputs: tuple[Any, ...] = ()
+    #: `kwargs` and `dynamic_shapes`.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def read_result(path: Path) -> Any:
+    """A `Program` or a saved stage."""
+    return sw.load(path) if _members(path) is not None else sw.Program.load(path)
+
+
+def read_model(options: Any) -> Source:
+    file, _, function = options.model.rpartition(":")
+    if file.endswith(".py"):
+        return _from_function(Path(file), function)
+    path = Path(options.model)
+    if not path.is_file():
+        raise UsageError(f"cannot read {path}: there is no such file.")
+    members = _members(path) or set()
+    if NOTES in members:
+        return Source(sw.load(path))
+    try:
+        if "constants.pkl" in members:
+            model = torch.jit.load(path, "cpu").eval()
+            return Source(model, _script_inputs(model, options))
+        if "archive_format" in members or "serialized_exported_program.json" in members:
+            with path.open("rb") as opened:
+                return _from_exported(torch.export.load(opened))
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"torch cannot load {path} ({first_line(error)}).") from error
+    what = "it is not a .pt2, a TorchScript file or a saved stage"
+    if path.suffix == ".py":
+        what = f"name the function that returns the model and its inputs, as {path}:FUNCTION"
+    elif "data.pkl" in members or path.suffix == ".safetensors":
+        what = "it holds weights but no graph. Pass FILE.py:FUNCTION, which builds the model"
+    elif path.suffix == ".pte":
+        what = "it is compiled already"
+    raise UsageError(f"cannot compile {path}: {what}.")
+
+
+def _members(path: Path) -> set[str] | None:
+    """The file names in a zip archive, or None for any other file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.rpartition("/")[2] for name in archive.namelist()}
+    except (OSError, zipfile.BadZipFile):
+        return None
+
+
+def _from_exported(program: Any) -> Source:
+    if program.example_inputs is None:
+        raise UsageError(
+            "the .pt2 was saved without its example inputs. Export it again with them."
+        )
+    inputs, kwargs = program.example_inputs
+    return Source(program, tuple(inputs), {"kwargs": kwargs})
+
+
+def _from_function(path: Path, name: str) -> Source:
+    spec = importlib.util.spec_from_file_location(f"_stagewise_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise UsageError(f"cannot read {path}: there is no such file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # As when it is run as a script, it may import its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        # What it prints must not mix with the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            spec.loader.exec_module(module)
+            function = getattr(module, name, None)
+            result = function() if callable(function) else None
+    except (Exception, SystemExit) as error:
+        frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename == spec.origin]
+        line = f":{frames[-1].lineno}" if frames else ""
+        raise UsageError(f"{path}{line} failed: {first_line(error)}") from error
+    if not callable(function):
+        raise UsageError(f"{path} has no function named {name!r}.")
+    match result:
+        case (model, inputs):
+            extra = {}
+        case (model, inputs, {**extra}) if set(extra) <= {"kwargs", "dynamic_shapes"}:
+            pass
+        case _:
+            raise UsageError(
+                f"{path}:{name} must return (model, example_inputs), and may add a dict with "
+                f"kwargs or dynamic_shapes. It returned a {type(result).__name__}."
+            )
+    return Source(model, (inputs,) if isinstance(inputs, Tensor) else inputs, extra)
+
+
+def _script_inputs(model: Any, options: Any) -> tuple[Tensor, ...]:
+    """A TorchScript file has no example, so one is taken from the data: the first that it runs on."""
+    names = [
+        each.name for each in model.forward.schema.arguments[1:] if not each.has_default_value()
+    ]
+    if options.calibration is None and not options.input_shape:
+        raise UsageError(
+            "a TorchScript file has no example inputs. Pass --calibration or --input-shape."
+        )
+    if options.calibration is None:
+        return tuple(torch.randn(shape) for shape in options.input_shape)
+    record = read_records(options.calibration, frozenset(names))[0]
+    arrays = record.arrays
+    groups = [[arrays[name] for name in names]] if set(names) <= set(arrays) else []
+    groups = groups or (
+        [[x] for x in arrays.values()] if len(names) == 1 else [list(arrays.values())]
+    )
+    problem = "no array has a sample"
+    for example in (
+        x for group in groups for x in _examples(group, options.input_shape, options.nhwc)
+    ):
+        try:
+            with torch.no_grad():
+                model(*(x.clone() for x in example))
+            return example
+        except (RuntimeError, torch.jit.Error) as error:
+            problem = str(error).strip().splitlines()[-1]
+    raise UsageError(
+        f"{record}, and the model does not run on a sample of that ({problem}). "
+        "Pass --input-shape, or --nhwc if the data has its channels last."
+    )
+
+
+def _examples(arrays: Sequence[Tensor], shapes: Any, nhwc: bool) -> Iterator[tuple[Tensor, ...]]:
+    arrays = [x.movedim(-1, -3) if nhwc and x.dim() >= 3 else x for x in arrays]
+    cuts = (lambda x: x[:1], lambda x: x[0], lambda x: x[None], lambda x: x[:1, None])
+    for keeps_integers in (True, False) if all(x.dim() and x.numel() for x in arrays) else ():
+        typed = [x if keeps_integers and not x.is_floating_point() else x.float() for x in arrays]
+        if shapes:
+            pairs = zip(typed, shapes, strict=False)
+            yield tuple(
+                x.flatten()[torch.arange(torch.Size(n).numel()) % x.numel()].view(n)
+                for x, n in pairs
+            )
+        for cut in () if shapes else cuts:
+            yield tuple(cut(x).contiguous() for x in typed)

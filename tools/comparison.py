@@ -1,0 +1,180 @@
+"""Two stages' values side by side, layer by layer."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends import CompileError, Program
+from stagewise.backends.firmware.schedule import Place
+from stagewise.backends.signature import Signature
+from stagewise.compiler.annotate.samples import as_samples
+from stagewise.compiler.stage import Stage
+from stagewise.tools.measure import Noise
+from stagewise.tools.tables import columns, decibels, json_text
+from stagewise.tools.tracing import Seen, calls_of, capture_quietly, runner_of
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Where two tensors first differ: in which call, at which index of the model's tensor."""
+
+    sample: int
+    index: tuple[int, ...]
+    a: float
+    b: float
+
+    def __str__(self) -> str:
+        return f"sample {self.sample}, {list(self.index)}: {self.a:.6g} against {self.b:.6g}"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one layer's result, or of one output."""
+
+    name: str
+    op: str
+    path: str
+    source: str
+    #: In dB, with `a` as the signal. Infinite where the two are identical.
+    sqnr: float
+    max_error: float
+    first_difference: Mismatch | None
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    #: In the order that they run.
+    layers: list[Difference]
+    outputs: list[Difference]
+    #: Over all outputs.
+    sqnr: float
+
+    @property
+    def first_difference(self) -> Difference | None:
+        """The first layer, or else output, that is not identical."""
+        return next((x for x in (*self.layers, *self.outputs) if x.first_difference), None)
+
+    def to_json(self) -> str:
+        return json_text(asdict(self))
+
+    def __repr__(self) -> str:
+        rows = [
+            (
+                x.name,
+                x.op,
+                x.source,
+                decibels(x.sqnr),
+                f"{x.max_error:.3g}",
+                str(x.first_difference or ""),
+            )
+            for x in (*self.layers, *self.outputs)
+        ]
+        return columns(
+            ("layer", "op", "line", "SQNR dB", "max error", "first difference"), rows, "lllrrl"
+        )
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.noise = Noise()
+        self.first: Mismatch | None = None
+
+    def add(self, a: Tensor, b: Tensor, sample: int) -> None:
+        self.noise.add(a, b)
+        if self.first is None and self.noise.largest:
+            differs = (a != b) & ~(a.isnan() & b.isnan())
+            flat = differs.flatten().byte().argmax()
+            index = (
+                tuple(int(each) for each in torch.unravel_index(flat, a.shape)) if a.dim() else ()
+            )
+            self.first = Mismatch(sample, index, float(a[index]), float(b[index]))
+
+    def result(self, name: str, op: str, place: Place) -> Difference:
+        return Difference(
+            name, op, place[0], place[2], self.noise.sqnr, self.noise.largest, self.first
+        )
+
+
+@torch.no_grad()
+def compare(a: Any, b: Any, samples: Any) -> Comparison:
+    """How far `b` is from `a`, at each of the model's tensors that both compute.
+
+    Each is a model, a stage's result or a `Program`, and `samples` is like calibration data. Both
+    start from their initial state, and neither is changed.
+    """
+    samples = iter(as_samples(samples, "compare"))
+    first = list(itertools.islice(samples, 1))
+    signature = _signature(a, b, first)
+    left, right = (runner_of(each, signature, "compare") for each in (a, b))
+    layers: dict[str, tuple[_Tally, Seen]] = {}
+    outputs, total = [_Tally() for _ in signature.outputs], Noise()
+    for number, call in enumerate(calls_of(signature, itertools.chain(first, samples), "compare")):
+        ours, theirs = left(call), right(call)
+        if [x.shape for x in ours.outputs] != [x.shape for x in theirs.outputs]:
+            raise CompileError(
+                "compare", "the two have outputs of different shapes: they are not one model."
+            )
+        # The one with fewer values is further on, and has the layers that the user will ship.
+        makers = {x.key: x for x in reversed(min(theirs, ours, key=lambda x: len(x.by_key)).values)}
+        for key, x in ours.by_key.items():
+            if (y := theirs.by_key.get(key)) and x.real.shape == y.real.shape:
+                layers.setdefault(key, (_Tally(), makers[key]))[0].add(x.real, y.real, number)
+        for tally, expected, actual in zip(outputs, ours.outputs, theirs.outputs, strict=True):
+            tally.add(expected, actual, number)
+            total.add(expected, actual)
+    makers_in_order = [maker for _, maker in layers.values()]
+    names = layer_names((x.key, x.op, x.place) for x in makers_in_order)
+    return Comparison(
+        [
+            tally.result(name, x.op, x.place)
+            for name, (tally, x) in zip(names, layers.values(), strict=True)
+        ],
+        [
+            x.result(info.name, "output", ("", 0, ""))
+            for x, info in zip(outputs, signature.outputs, strict=True)
+        ],
+        total.sqnr,
+    )
+
+
+def _signature(a: Any, b: Any, first: Sequence[Any]) -> Signature:
+    """The calls that both take. Two plain models take the first sample's."""
+    known = [each.signature for each in (a, b) if isinstance(each, Stage | Program)]
+    if len({len(each.inputs) for each in known}) > 1:
+        raise CompileError("compare", "the two take different inputs: they are not one model.")
+    if known:
+        return known[0]
+    if not first:
+        raise CompileError("compare", "there are no samples.")
+    (sample,) = first
+    if isinstance(sample, dict):
+        return capture_quietly(a, (), sample)[1]
+    return capture_quietly(a, sample if isinstance(sample, tuple | list) else (sample,), {})[1]
+
+
+def layer_names(layers: Iterable[tuple[str, str, Place]]) -> list[str]:
+    """For each value's key, op and place: its module's path, and what else tells it apart.
+
+    `stem` is a module with one result, `stem@1` its second call, and `block:add#1` the second add in
+    the `forward` of `block`.
+    """
+    listed = list(layers)
+    computing = [(op, place) for _, op, place in listed if op not in _MOVES]
+    results, seen, names = Counter(place[:2] for _, place in computing), Counter[str](), []
+    for key, op, (path, call, _) in listed:
+        name = f"{path}@{call}" if call else path
+        if ":input " in key:
+            name = key.partition(":")[2].rpartition("#")[0]
+        elif not path or results[path, call] != (op not in _MOVES):
+            name = f"{name}:{op}".lstrip(":")
+        names.append(f"{name}#{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return names
+
+
+_MOVES = ("reshape", "permute", "quantize", "requantize")

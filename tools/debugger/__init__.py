@@ -1,0 +1,133 @@
+"""Which stage, which layer, and what to do about it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from stagewise.backends import CompileError, Program
+from stagewise.compiler.annotate.samples import as_samples
+from stagewise.compiler.listing import stage_name
+from stagewise.compiler.shorthands import run_stages
+from stagewise.compiler.stage import Stage
+from stagewise.tools.debugger.contracts import first_mismatch
+from stagewise.tools.debugger.errors import ErrorMeter, OwnError
+from stagewise.tools.debugger.layers import fused_layers, passes_values_on
+from stagewise.tools.debugger.report import Diagnosis, Histogram, Layer
+from stagewise.tools.measure import Noise, decibels_of
+from stagewise.tools.profile import layer_times, record_etdump
+from stagewise.tools.tracing import Call, ProgramRunner, as_inputs, calls_of
+
+#: Without `samples`, errors are measured on this many calibration samples, evenly spread.
+_DEFAULT_SAMPLES = 32
+#: The references are slow, and a stage that breaks its contract does so on any input.
+_CONTRACT_SAMPLES = 2
+_TIMED_RUNS = 9
+_BINS = 48
+
+
+def debug(
+    model: Any,
+    inputs: tuple[Any, ...],
+    quantizer: Any = None,
+    *,
+    calibration: Any,
+    samples: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    target: str = "host",
+    skip: Collection[str] = (),
+) -> Diagnosis:
+    """Run every stage, check each against the one before, and find what each layer's error costs.
+
+    The errors are measured on `samples`, or else on some of the calibration data.
+    """
+    check_is_float("debug", model)
+    calibration = reusable(calibration)
+    options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
+    results = list(run_stages(model, inputs, quantizer, target=target, skip=skip, **options))
+    decomposed, _, converted, fused, _, program = results
+    given = calibration if samples is None else samples
+    if given is None:
+        calls: list[Call] = [
+            decomposed.signature.check(decomposed.signature.gather(inputs, kwargs or {}))
+        ]
+    else:
+        calls = list(calls_of(decomposed.signature, given, "debug"))
+    if samples is None:
+        calls = spread(calls, _DEFAULT_SAMPLES, decomposed)
+
+    meter, run = ErrorMeter(decomposed, converted, fused, len(calls)), ProgramRunner(program)
+    so_far: dict[str, Noise] = defaultdict(Noise)
+    overall = Noise()
+    for call in calls:
+        exact, actual = meter.add(call), run(call)
+        for key, seen in actual.by_key.items():
+            if (known := exact.by_key.get(key)) and known.stored.shape == seen.real.shape:
+                so_far[key].add(known.stored, seen.real)
+        for pair in zip(exact.outputs, actual.outputs, strict=True):
+            overall.add(*pair)
+
+    layers, seconds = [], _seconds(program, calls[0])
+    for each in fused_layers(fused):
+        measured = meter.errors[each.key]
+        own = OwnError() if passes_values_on(each.node) else measured
+        layers.append(
+            Layer(
+                *(each.name, each.op, each.origin.path, each.origin.source, each.scheme),
+                own_sqnr=own.noise.sqnr,
+                effect_sqnr=decibels_of(meter.signal, own.effect),
+                sqnr=so_far[each.key].sqnr if each.key in so_far else math.nan,
+                clipped=own.clipped / max(own.count, 1),
+                macs=each.macs,
+                weight_bytes=each.weight_bytes,
+                output_bytes=each.output_bytes,
+                seconds=seconds[each.key],
+                weight_share=own.weight_effect / (own.weight_effect + own.result_effect or 1),
+                histogram=_histogram(measured),
+            )
+        )
+    mismatch = first_mismatch(model, results, calls[:_CONTRACT_SAMPLES])
+    stages = {stage_name(result): result for result in results}
+    return Diagnosis(layers, overall.sqnr, mismatch, stages, len(calls))
+
+
+def check_is_float(stage: str, model: Any) -> None:
+    if isinstance(model, Stage | Program) and stage_name(model) != "decompose":
+        raise CompileError(
+            stage, f"it needs the float model or its Decomposed, but got {type(model).__name__}."
+        )
+
+
+def reusable(samples: Any) -> Iterable[Any] | None:
+    """A generator can be read only once."""
+    return None if samples is None else list(as_samples(samples))
+
+
+def spread(calls: Sequence[Call], count: int, stage: Stage) -> list[Call]:
+    """At most `count` of the calls. A model with state needs them in a row."""
+    has_state = bool(stage.module.graph.find_nodes(op="call_module"))
+    return list(calls[:: 1 if has_state else max(len(calls) // count, 1)][:count])
+
+
+def _seconds(program: Program, call: Call) -> dict[str, float]:
+    """By value. An instruction on the way to a value counts for it."""
+    etdump = record_etdump(program, as_inputs(program.signature, call), _TIMED_RUNS)
+    helds = program.manifest.values[len(program.inputs) :]
+    seconds: Any = Counter()
+    key = ""
+    for time in reversed(layer_times(program, etdump)):
+        key = helds[time.instruction].value or key
+        seconds[key] += time.seconds
+    return seconds
+
+
+def _histogram(error: OwnError) -> Histogram | None:
+    if error.affine is None or not error.kept:
+        return None
+    affine, values = error.affine, torch.cat(error.kept).nan_to_num(0, 0, 0).double()
+    kept = [(end - affine.zero_point) * affine.scale for end in (affine.low, affine.high)]
+    low, high = min(float(values.min()), kept[0]), max(float(values.max()), kept[1])
+    return Histogram(low, high, values.histc(_BINS, low, high).int().tolist(), *kept)

@@ -1,0 +1,144 @@
+"""The error that each layer adds by itself, and how much of it reaches the outputs.
+
+The converted model runs with every layer fed the float model's exact values, so each layer's error
+is its own: its weights' rounding, and the rounding and clipping of its result. One backward pass of
+the float model, from a random direction of the outputs, then weighs all of those errors at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from stagewise.backends.arithmetic import Affine
+from stagewise.compiler import Converted, Decomposed, Fused
+from stagewise.compiler.graph.nodes import calls, readers
+from stagewise.compiler.graph.quantized import QUANTIZE
+from stagewise.tools.measure import Noise
+from stagewise.tools.tracing import Call, GraphRunner, Seen, Trace, held_by
+
+#: Few samples get several directions each, up to this many in all.
+_DIRECTIONS = 16
+#: About how many of a layer's values are kept for its histogram.
+_KEPT = 16384
+
+
+@dataclass
+class OwnError:
+    noise: Noise = field(default_factory=Noise)
+    #: The noise energy at the model's outputs: from all of it, from weights, from the result.
+    effect: float = 0.0
+    weight_effect: float = 0.0
+    result_effect: float = 0.0
+    #: The coarsest grid that its result is rounded to.
+    affine: Affine | None = None
+    clipped: int = 0
+    count: int = 0
+    #: Some of the values that meet that grid, with each call's extremes.
+    kept: list[Tensor] = field(default_factory=list)
+
+
+class ErrorMeter:
+    def __init__(
+        self, decomposed: Decomposed, converted: Converted, fused: Fused, calls: int
+    ) -> None:
+        self._float = GraphRunner(decomposed.module, decomposed.signature)
+        self._converted = GraphRunner(converted.module, converted.signature)
+        helds = filter(None, map(held_by, fused.module.graph.nodes))
+        self.errors = {held.value or "": OwnError() for held in helds}
+        #: The energy of the float outputs.
+        self.signal = 0.0
+        self._calls, self._directions = calls, -(-_DIRECTIONS // calls)
+        self._random = torch.Generator().manual_seed(0)
+
+    def add(self, call: Call) -> Trace:
+        """Returns the float model's values."""
+        with torch.enable_grad():
+            exact = self._float(call, self._watch)
+        totals, from_weights = self._own_errors(call, exact)
+        outputs = [x for x in exact.outputs if x.requires_grad]
+        self.signal += sum(float(x.detach().nan_to_num(0, 0, 0).square().sum()) for x in outputs)
+        keys = [key for key in totals if exact.by_key[key].stored.requires_grad]
+        for _ in range(self._directions if outputs and keys else 0):
+            signs = [
+                torch.randint(2, x.shape, generator=self._random).to(x) * 2 - 1 for x in outputs
+            ]
+            gradients = self._gradients(outputs, [exact.by_key[key].stored for key in keys], signs)
+            for key, gradient in zip(keys, gradients, strict=True):
+                if gradient is not None:
+                    total, weights = (
+                        _dot(gradient, each.get(key)) for each in (totals, from_weights)
+                    )
+                    error = self.errors[key]
+                    error.effect += total**2 / self._directions
+                    error.weight_effect += weights**2 / self._directions
+                    error.result_effect += (total - weights) ** 2 / self._directions
+        return exact
+
+    @staticmethod
+    def _gradients(
+        outputs: Sequence[Tensor], values: Sequence[Tensor], signs: Sequence[Tensor]
+    ) -> Sequence[Tensor | None]:
+        try:
+            return torch.autograd.grad(outputs, values, signs, retain_graph=True, allow_unused=True)
+        except RuntimeError:
+            # An op has no derivative, so nothing is known of any effect.
+            return [None] * len(values)
+
+    def _watch(self, node: Node, seen: Seen) -> None:
+        if seen.key in self.errors and seen.stored.is_floating_point():
+            seen.stored.requires_grad_()
+
+    @torch.no_grad()
+    def _own_errors(self, call: Call, exact: Trace) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        totals: dict[str, Tensor] = {}
+        from_weights: dict[str, Tensor] = {}
+
+        def feed_exact(node: Node, seen: Seen) -> Tensor | None:
+            known = exact.by_key.get(seen.key) if seen.key in self.errors else None
+            if (
+                not known
+                or known.stored.shape != seen.real.shape
+                or not seen.real.is_floating_point()
+            ):
+                return None
+            wanted, error = known.stored.detach(), seen.real - known.stored
+            if seen.held.affine is None:
+                from_weights.setdefault(seen.key, error)
+                if all(calls(user, QUANTIZE) for user in readers(node)):
+                    return None
+            totals[seen.key] = totals[seen.key] + error if seen.key in totals else error
+            fed = seen.held.from_model(wanted, wanted.dtype)
+            if seen.held.affine:
+                self._note_range(self.errors[seen.key], seen.held.affine, fed)
+            return fed
+
+        self._converted(call, feed_exact)
+        for key, error in totals.items():
+            wanted = exact.by_key[key].stored.detach()
+            self.errors[key].noise.add(wanted, wanted + error.nan_to_num(0))
+        return totals, from_weights
+
+    def _note_range(self, error: OwnError, affine: Affine, values: Tensor) -> None:
+        if error.affine is None or affine.scale > error.affine.scale:
+            error.affine, error.clipped, error.count, error.kept = affine, 0, 0, []
+        if affine != error.affine or not values.numel():
+            return
+        low, high = (
+            (end - affine.zero_point) * affine.scale
+            for end in (affine.low - 0.5, affine.high + 0.5)
+        )
+        least, most = values.aminmax()
+        error.count += values.numel()
+        if least < low or most > high:
+            error.clipped += int(((values < low) | (values > high)).count_nonzero())
+        picks = torch.randint(values.numel(), (_KEPT // self._calls + 1,), generator=self._random)
+        error.kept.append(torch.cat((values.reshape(-1)[picks], least[None], most[None])))
+
+
+def _dot(gradient: Tensor, error: Tensor | None) -> float:
+    if error is None:
+        return 0.0
+    return float(torch.nansum(gradient * error).nan_to_num(0, 1e18, -1e18))

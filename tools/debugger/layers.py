@@ -1,0 +1,86 @@
+"""The layers of a fused model, as a user would count them."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from stagewise.backends.ops import op_of
+from stagewise.backends.ops._declaration import Role
+from stagewise.backends.ops._match import upper_bound
+from stagewise.compiler import Fused
+from stagewise.compiler.graph.nodes import attribute, op_name, value_of
+from stagewise.compiler.graph.origin import Origin, origin_of
+from stagewise.compiler.graph.schemes import scheme_of
+from stagewise.compiler.lower.costs import macs_of
+from stagewise.tools.comparison import layer_names
+from stagewise.tools.tracing import held_by
+
+
+@dataclass(frozen=True)
+class FusedLayer:
+    name: str
+    op: str
+    node: Node
+
+    @property
+    def origin(self) -> Origin:
+        return origin_of(self.node)
+
+    @property
+    def key(self) -> str:
+        return self.origin.value or ""
+
+    @property
+    def macs(self) -> int:
+        return macs_of(self.node)
+
+    @property
+    def scheme(self) -> str:
+        """What it runs as, which for data movement is not always what it was given."""
+        op, asked = op_of(self.node.target), scheme_of(self.node)
+        if op is None:
+            return "float"
+        if op.keeps_float:
+            return "fp16_dynamic" if asked.weights == torch.float16 else "int8_dynamic"
+        if value_of(self.node).dtype == torch.int16 and not op.always_wide:
+            return "int16x8"
+        return asked.name if op.always_wide or asked.bits == 8 else "int8"
+
+    @property
+    def weight_bytes(self) -> int:
+        stored = (attribute(x) for x in self.node.all_input_nodes if x.op == "get_attr")
+        return sum(x.nbytes for x in stored if isinstance(x, Tensor))
+
+    @property
+    def output_bytes(self) -> int:
+        size = upper_bound(value_of(self.node).numel())
+        return int(size) * value_of(self.node).element_size() if math.isfinite(size) else 0
+
+
+def passes_values_on(node: Node) -> bool:
+    """Whether it keeps its input's grid, and so rounds nothing itself."""
+    op = op_of(node.target)
+    if op is None:
+        return False
+    roles = {role for operands in op.covers.values() for role in operands.values()}
+    same_grid = any(origin_of(x).affine == origin_of(node).affine for x in node.all_input_nodes)
+    return Role.SHARED in roles and same_grid
+
+
+def fused_layers(fused: Fused) -> list[FusedLayer]:
+    """Each op that makes one of the model's real-valued tensors, and each quantized input."""
+    makers: dict[str, tuple[str, Node]] = {}
+    for node in fused.module.graph.nodes:
+        held = held_by(node)
+        if not held or not (held.affine or value_of(node).is_floating_point()):
+            continue
+        if node.op == "call_function" and op_name(node) != "reshape":
+            is_input = ":input " in (held.value or "")
+            makers.setdefault(held.value or "", ("input" if is_input else op_name(node), node))
+    origins = [origin_of(node) for _, node in makers.values()]
+    places = [(x.path, x.call, x.source) for x in origins]
+    names = layer_names(zip(makers, (op for op, _ in makers.values()), places, strict=True))
+    return [FusedLayer(name, *maker) for name, maker in zip(names, makers.values(), strict=True)]
