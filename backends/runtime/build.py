@@ -27,6 +27,7 @@ _INSTRUCTION_SETS = {
         if platform.machine().lower() in ("x86_64", "amd64")
         else {}
     ),
+    **({"neon": ("-march=armv8.2-a+dotprod",)} if platform.machine() == "aarch64" else {}),
     "portable": (),
 }
 

@@ -8,6 +8,10 @@
 #include <atomic>
 #include <cstring>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include "neon/cpu.h"
+#endif
+
 namespace stagewise {
 namespace {
 
@@ -154,6 +158,10 @@ bool is_usable(InstructionSet set) {
   // Every CPU with these two has F16C as well, which older compilers cannot ask for.
   if (set == kAvx2)
     return !portable_only && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#elif defined(__aarch64__) && defined(__linux__)
+  static const bool has_dot_product = sw_has_dot_product();
+  if (set == kNeon)
+    return !portable_only && has_dot_product;
 #endif
   return set == kPortable;
 }

@@ -66,7 +66,7 @@ private:
   size_t operand_count_ = 0;
 };
 
-enum InstructionSet { kPortable, kAvx2 };
+enum InstructionSet { kPortable, kAvx2, kNeon };
 
 template <typename Params> struct Variant {
   InstructionSet set;
