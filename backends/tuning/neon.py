@@ -44,7 +44,9 @@ def _axes(arguments: Arguments) -> tuple[_Axis, _Axis]:
     """The height and the width, as `sw_conv_shape_of` sees them."""
     x, out, first = arguments["x"], arguments["out"], -1 - len(arguments.get("kernel", ()))
     lists = (arguments.get(name, ()) for name in ("kernel", *_Axis._fields[3:]))
-    axes = [_Axis(*each) for each in zip(x.shape[first:-1], out.shape[first:-1], *lists, strict=True)]
+    axes = [
+        _Axis(*each) for each in zip(x.shape[first:-1], out.shape[first:-1], *lists, strict=True)
+    ]
     if all(axis == _Axis(axis.size, axis.size, dilation=axis.dilation) for axis in axes):
         pixels = math.prod(x.shape[:-1])
         return _Axis(pixels, pixels), _Axis()
@@ -75,7 +77,7 @@ def _convolution(arguments: Arguments) -> int | None:
     width = max(w.reach(w.out), w.size)
     width += width % quad_stride if rank == 2 else 0
     area = h.reach(rows) * width
-    tables = 4 * (rows * w.out + runs * (steps if depthwise else 1))
+    tables = 4 * (rows * w.out + runs * (steps if depthwise or steps < 4 else 1))
     size: int = tables + -tables % 16
     is_as_given = all(x.spread == 1 and x.before == 0 and x.reach(x.out) <= x.size for x in (h, w))
     if depthwise or groups > 1 or run % _DEPTH or not is_as_given:

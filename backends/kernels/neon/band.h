@@ -26,8 +26,8 @@ typedef struct {
   int32_t width, channels;
   /* Whether the input's rows need no change, apart from more rows above and below. */
   int32_t rows_as_given;
-  /* Entries in the table of runs. A depthwise layer has one for each step. */
-  int32_t run_count;
+  /* The table of runs lists each step of a depthwise run, or of one that fills no vector. */
+  int32_t by_step, run_count;
   /* Pixels from one quad to the next: an even stride never starts at an odd one. */
   int32_t quad_stride;
   /* Bytes from one of a quad's values to the next, in the padded input. */
@@ -53,10 +53,11 @@ SW_INLINE void sw_band_init(sw_band *b, const sw_conv_params *p) {
     width += width % b->quad_stride;
   b->width = sw_to_int32(width);
   b->channels = s->in_channels / s->groups;
-  b->run_count = s->runs * (s->depthwise ? s->steps : 1);
+  b->by_step = s->depthwise || s->steps < 4;
+  b->run_count = s->runs * (b->by_step ? s->steps : 1);
   b->tap_pitch = (s->w.taps > 1 ? s->w.dilation : s->h.dilation * width) * b->channels;
-  b->rows_as_given = s->groups == 1 && s->h.spread == 1 && s->w.spread == 1 &&
-                     s->w.before == 0 && width == s->w.in;
+  b->rows_as_given = s->groups == 1 && s->h.spread == 1 && s->w.spread == 1 && s->w.before == 0 &&
+                     width == s->w.in;
   const int never_copies = b->rows_as_given && !s->depthwise && s->h.before == 0 &&
                            band_reach(&s->h, s->h.out) <= s->h.in && p->run % 4 == 0;
   const int64_t area = band_reach(&s->h, b->rows) * width;
@@ -71,16 +72,18 @@ SW_INLINE void sw_band_init(sw_band *b, const sw_conv_params *p) {
 static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels, int32_t *runs) {
   const sw_conv_axis h = b->s.h, w = b->s.w;
   const int32_t depthwise = b->s.depthwise, rows = b->rows, run_taps = run / b->s.group_in;
+  const int32_t entries = b->by_step ? b->s.steps : 1;
   const int64_t pixel = depthwise ? 4 * b->s.block / b->quad_stride : b->channels;
   const int64_t row = b->width * pixel;
-  for (int32_t i = 0; i < rows; ++i)
-    pixels[i * w.out] = (int32_t)(i * h.stride * row);
-  for (int32_t j = 1; j < w.out; ++j)
+  for (int32_t j = 0; j < w.out; ++j)
     for (int32_t i = 0; i < rows; ++i)
       pixels[i * w.out + j] = (int32_t)(i * h.stride * row + j * w.stride * pixel);
   for (int32_t first = 0; first < b->s.taps; first += run_taps)
-    for (int32_t tap = first; tap < first + run_taps; tap += depthwise ? 4 : run_taps)
-      *runs++ = (int32_t)(tap / w.taps * h.dilation * row + tap % w.taps * w.dilation * pixel);
+    for (int32_t step = 0; step < entries; ++step) {
+      const int32_t tap = first + (depthwise ? 4 * step : 0), within = depthwise ? 0 : 4 * step;
+      *runs++ =
+          (int32_t)(tap / w.taps * h.dilation * row + tap % w.taps * w.dilation * pixel) + within;
+    }
 }
 
 SW_INLINE void band_pad_row(const sw_band *b, const int8_t *x, const int8_t *end, int8x16_t fill,
@@ -106,31 +109,30 @@ SW_INLINE void band_pad_row(const sw_band *b, const int8_t *x, const int8_t *end
 }
 
 /* One group's padded input, for `rows` output rows from `first_row`. */
-static inline const int8_t *sw_band_input(const sw_band *band, const sw_conv_params *p,
+static inline const int8_t *sw_band_input(const sw_band *restrict b, const sw_conv_params *p,
                                           int32_t image, int32_t first_row, int32_t rows,
                                           int32_t group, int8_t *padded) {
-  /* A copy, which the stores below cannot alias. */
-  const sw_band b = *band;
-  const sw_conv_axis *h = &b.s.h;
+  const sw_conv_axis *h = &b->s.h;
   const int32_t top = first_row * h->stride, in_rows = (int32_t)band_reach(h, rows);
-  const ptrdiff_t pitch = b.s.w.in * b.s.in_channels, row = (ptrdiff_t)b.width * b.channels;
-  const int8_t *x = (const int8_t *)p->x.data + image * h->in * pitch + group * b.channels;
+  const ptrdiff_t pitch = b->s.w.in * b->s.in_channels, row = (ptrdiff_t)b->width * b->channels;
+  const int8_t *x = (const int8_t *)p->x.data + image * h->in * pitch + group * b->channels;
   const int8_t *end = sw_end_of(&p->x);
   const int8x16_t fill = vdupq_n_s8((int8_t)p->x_zero_point);
   const int64_t first = (int64_t)top - h->before, last = first + in_rows;
   /* A run is read in whole steps. */
-  if (b.rows_as_given && !b.s.depthwise && first >= 0 && last <= h->in && last * pitch + (-p->run & 3) <= end - x)
+  if (b->rows_as_given && !b->s.depthwise && first >= 0 && last <= h->in &&
+      last * pitch + (-p->run & 3) <= end - x)
     return x + first * pitch;
   for (int32_t i = 0, taken; i < in_rows; i += taken) {
     const int32_t source = sw_conv_source(h, top + i);
     taken = 1;
     if (source < 0) {
       sw_fill_over(padded + i * row, fill, row);
-    } else if (b.rows_as_given) {
+    } else if (b->rows_as_given) {
       taken = sw_min(in_rows - i, h->in - source);
       sw_copy_over(padded + i * row, x + source * pitch, taken * row, end);
     } else {
-      band_pad_row(&b, x + source * pitch, end, fill, padded + i * row);
+      band_pad_row(b, x + source * pitch, end, fill, padded + i * row);
     }
   }
   return padded;

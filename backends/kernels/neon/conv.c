@@ -3,14 +3,24 @@
 #include "band.h"
 #include "tiles.h"
 
+typedef void tiles_function(const sw_block *b, int32_t count, int8_t *out);
+
 #define DEFINE_TILES(name, vectors, kind)                                                          \
-  static __attribute__((noinline)) void name(const sw_block *b, int32_t count, int8_t *out) {      \
+  static void name(const sw_block *b, int32_t count, int8_t *out) {                                \
     sw_tiles(b, count, out, vectors, kind);                                                        \
   }
 DEFINE_TILES(dense_8, 2, SW_DENSE)
 DEFINE_TILES(dense_16, 4, SW_DENSE)
+DEFINE_TILES(by_step_8, 2, SW_DENSE_BY_STEP)
+DEFINE_TILES(by_step_16, 4, SW_DENSE_BY_STEP)
 DEFINE_TILES(depthwise_8, 2, SW_DEPTHWISE)
 DEFINE_TILES(depthwise_16, 4, SW_DEPTHWISE)
+
+static tiles_function *tiles_for(const sw_band *band) {
+  if (band->s.block == 8)
+    return band->s.depthwise ? depthwise_8 : band->by_step ? by_step_8 : dense_8;
+  return band->s.depthwise ? depthwise_16 : band->by_step ? by_step_16 : dense_16;
+}
 
 SW_INLINE void load_channels(sw_block *b, const int32_t *bias, const int32_t *multiplier,
                              const int8_t *shift) {
@@ -25,21 +35,27 @@ SW_INLINE void load_channels(sw_block *b, const int32_t *bias, const int32_t *mu
   }
 }
 
-/* Loads the bias and the factors of the block whose first channel is `first`. */
-static inline void load_block(sw_block *b, const sw_conv_params *p, int32_t first) {
-  const int32_t *bias = (const int32_t *)p->bias.data + first,
-                *multiplier = (const int32_t *)p->multiplier.data + first;
-  const int8_t *shift = (const int8_t *)p->shift.data + first;
-  if (p->bias.shape.at[0] - first >= 16) {
-    load_channels(b, bias, multiplier, shift);
-    return;
-  }
+/* Not inlined, so that its copies are off the stack while tiles run. */
+static __attribute__((noinline)) void load_last_channels(sw_block *b, const int32_t *bias,
+                                                         const int32_t *multiplier,
+                                                         const int8_t *shift) {
   int32_t whole_bias[16] = {0}, whole_multiplier[16] = {0};
   int8_t whole_shift[16];
   vst1q_s8(whole_shift, vdupq_n_s8(1));
   for (int32_t c = 0; c < b->channels; ++c)
     whole_bias[c] = bias[c], whole_multiplier[c] = multiplier[c], whole_shift[c] = shift[c];
   load_channels(b, whole_bias, whole_multiplier, whole_shift);
+}
+
+/* Loads the bias and the factors of the block whose first channel is `first`. */
+static inline void load_block(sw_block *b, const sw_conv_params *p, int32_t first) {
+  const int32_t *bias = (const int32_t *)p->bias.data + first,
+                *multiplier = (const int32_t *)p->multiplier.data + first;
+  const int8_t *shift = (const int8_t *)p->shift.data + first;
+  if (p->bias.shape.at[0] - first >= 16)
+    load_channels(b, bias, multiplier, shift);
+  else
+    load_last_channels(b, bias, multiplier, shift);
 }
 
 static int takes_layout(const sw_conv_params *p, const sw_conv_shape *s) {
@@ -72,8 +88,10 @@ void sw_conv_neon(const sw_conv_params *p, int32_t begin, int32_t end, void *scr
   sw_band_init(&band, p);
   const sw_conv_shape *s = &band.s;
   int8_t *const memory = scratch;
-  int32_t *pixels = (int32_t *)(memory + band.pixels_at), *runs = (int32_t *)(memory + band.runs_at);
+  int32_t *pixels = (int32_t *)(memory + band.pixels_at),
+          *runs = (int32_t *)(memory + band.runs_at);
   const ptrdiff_t block_bytes = s->runs * s->steps * s->block * 4;
+  tiles_function *const tiles = tiles_for(&band);
   sw_block b;
   sw_band_tables(&band, p->run, pixels, runs);
   b.pixels = pixels, b.runs = runs, b.run_count = band.run_count, b.steps = s->steps;
@@ -91,12 +109,9 @@ void sw_conv_neon(const sw_conv_params *p, int32_t begin, int32_t end, void *scr
       b.channels = sw_min(s->block, s->group_out - block * s->block);
       b.weight = (const int8_t *)p->weight.data + (group * s->blocks + block) * block_bytes;
       load_block(&b, p, first);
-      if (!s->depthwise) {
-        (s->block == 8 ? dense_8 : dense_16)(&b, count, out + first);
-        continue;
-      }
-      sw_band_quads(&band, x + first, memory, pixels[count - 1] + runs[band.run_count - 1]);
-      (s->block == 8 ? depthwise_8 : depthwise_16)(&b, count, out + first);
+      if (s->depthwise)
+        sw_band_quads(&band, x + first, memory, pixels[count - 1] + runs[band.run_count - 1]);
+      tiles(&b, count, out + first);
     }
   }
 }

@@ -77,7 +77,8 @@ void sw_matmul_neon(const sw_matmul_params *p, int32_t begin, int32_t end, void 
       pack(p, s, (const int8_t *)p->b.data + matrix * s.depth * s.columns, packed);
     ready = matrix;
     rows = sw_min(sw_min(s.rows - row, end - begin), BAND_ROWS);
-    b.x = (const int8_t *)p->a.data + (sw_matrix_of(&p->a, &p->out, index) * s.rows + row) * s.depth;
+    b.x =
+        (const int8_t *)p->a.data + (sw_matrix_of(&p->a, &p->out, index) * s.rows + row) * s.depth;
     for (int32_t r = 0; r < rows; ++r)
       row_bias[r] = p->b_zero_point ? -p->b_zero_point * sw_sum_row(b.x + offsets[r], s.depth) : 0;
     if (rows * s.depth + (-s.depth & 3) > a_end - b.x) {
@@ -86,7 +87,9 @@ void sw_matmul_neon(const sw_matmul_params *p, int32_t begin, int32_t end, void 
     }
     const int8_t *block = packed;
     for (int32_t first = 0; first < s.columns; first += 16, block += block_bytes(&s)) {
-      UNROLLED for (int v = 0; v < 4; ++v) { b.bias[v] = vld1q_s32((const int32_t *)block + 4 * v); }
+      UNROLLED for (int v = 0; v < 4; ++v) {
+        b.bias[v] = vld1q_s32((const int32_t *)block + 4 * v);
+      }
       b.weight = block + 64, b.channels = sw_min(s.columns - first, 16);
       multiply(&b, rows, (int8_t *)p->out.data + begin * s.columns + first);
     }

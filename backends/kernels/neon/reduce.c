@@ -30,7 +30,8 @@ void sw_reduce_neon(const sw_reduce_params *p, int32_t begin, int32_t end, void 
       const int32_t count = sw_min(sw_walk_row(&r.kept, end - begin), 16);
       int32x4_t sums[4] = {offset, offset, offset, offset};
       FOR_EACH_ROW(r) {
-        sw_sum_columns(sums, x + r.summed.offset[0], r.summed.size[0], r.summed.stride[0][0], x_end);
+        sw_sum_columns(sums, x + r.summed.offset[0], r.summed.size[0], r.summed.stride[0][0],
+                       x_end);
       }
       sw_store_first(out + begin, sw_finish(sums, &factors, &bounds), count);
       begin += count;

@@ -16,6 +16,8 @@ typedef enum {
   SW_DENSE,
   /* The same, and each pixel has a bias too. */
   SW_DENSE_WITH_PIXEL_BIAS,
+  /* The same, where every run is one step. */
+  SW_DENSE_BY_STEP,
   /* Each channel reads its own four values, which are laid out as its weights are. Every run is
    * one step. */
   SW_DEPTHWISE
@@ -42,7 +44,19 @@ typedef struct {
     }                                                                                              \
   }
 
-/* This and the next add one run to the sums, and return the weights that follow it. */
+/* The next three add a step or a run to the sums, and return the weights that follow it. */
+SW_INLINE const int8_t *dense_step(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
+                                   const int8_t *weight, int rows, int vectors) {
+  int8x16_t values[TILE_ROWS];
+  UNROLLED for (int r = 0; r < rows; ++r) {
+    int32_t four;
+    memcpy(&four, x[r] + at, sizeof four);
+    values[r] = vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
+  }
+  STEP_ON_LANE(0)
+  return weight;
+}
+
 SW_INLINE const int8_t *dense_run(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
                                   ptrdiff_t steps, const int8_t *weight, int rows, int vectors) {
   int8x16_t values[TILE_ROWS];
@@ -54,19 +68,13 @@ SW_INLINE const int8_t *dense_run(int32x4_t *sums, const int8_t *const *x, ptrdi
     STEP_ON_LANE(2)
     STEP_ON_LANE(3)
   }
-  for (; at != end; at += 4) {
-    UNROLLED for (int r = 0; r < rows; ++r) {
-      int32_t four;
-      memcpy(&four, x[r] + at, sizeof four);
-      values[r] = vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
-    }
-    STEP_ON_LANE(0)
-  }
+  for (; at != end; at += 4)
+    weight = dense_step(sums, x, at, weight, rows, vectors);
   return weight;
 }
 
-SW_INLINE const int8_t *depthwise_run(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
-                                      const int8_t *weight, int rows, int vectors) {
+SW_INLINE const int8_t *depthwise_step(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
+                                       const int8_t *weight, int rows, int vectors) {
   UNROLLED for (int i = 0; i < rows * vectors; ++i) {
     const int within = i % vectors * 16;
     sums[i] = vdotq_s32(sums[i], vld1q_s8(weight + within), vld1q_s8(x[i / vectors] + at + within));
@@ -98,7 +106,9 @@ SW_INLINE void store_tile(const sw_block *b, int32x4_t *sums, int8_t *out, int r
     }
     return;
   }
-  UNROLLED for (int r = 0; r < rows; ++r) { sw_store_first(out + r * pitch, bytes[r], 4 * vectors); }
+  UNROLLED for (int r = 0; r < rows; ++r) {
+    sw_store_first(out + r * pitch, bytes[r], 4 * vectors);
+  }
 }
 
 SW_INLINE void tile(const sw_block *b, ptrdiff_t pixel, int8_t *out, int rows, int vectors,
@@ -113,8 +123,12 @@ SW_INLINE void tile(const sw_block *b, ptrdiff_t pixel, int8_t *out, int rows, i
   }
   const int32_t *run = b->runs, *const end = run + b->run_count;
   do {
-    weight = kind == SW_DEPTHWISE ? depthwise_run(sums, x, *run, weight, rows, vectors)
-                                  : dense_run(sums, x, *run, b->steps, weight, rows, vectors);
+    if (kind == SW_DEPTHWISE)
+      weight = depthwise_step(sums, x, *run, weight, rows, vectors);
+    else if (kind == SW_DENSE_BY_STEP)
+      weight = dense_step(sums, x, *run, weight, rows, vectors);
+    else
+      weight = dense_run(sums, x, *run, b->steps, weight, rows, vectors);
   } while (++run != end);
   store_tile(b, sums, out + pixel * b->out_pitch, rows, vectors);
 }

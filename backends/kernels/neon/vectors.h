@@ -43,8 +43,13 @@ SW_INLINE void sw_store_first(int8_t *to, int8x16_t bytes, int32_t count) {
     to += 8, bytes = vextq_s8(bytes, bytes, 8);
   }
   uint64_t rest = vgetq_lane_u64(vreinterpretq_u64_s8(bytes), 0);
-  for (count &= 7; count > 0; --count, rest >>= 8)
-    *to++ = (int8_t)rest;
+  UNROLLED for (int bit = 2; bit >= 0; --bit) {
+    const size_t piece = (size_t)1 << bit;
+    if (count >> bit & 1) {
+      memcpy(to, &rest, piece);
+      to += piece, rest >>= 8 * piece;
+    }
+  }
 }
 
 /* The next two write up to 15 bytes too many, so they are for scratch. */

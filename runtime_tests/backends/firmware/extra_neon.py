@@ -1,0 +1,57 @@
+"""Calls that reach the NEON kernels' rarer paths: see test_sweep.py."""
+
+import torch
+from hypothesis import strategies as st
+
+from runtime_tests.backends.strategies import Draw, filters, ints, scaling, tensor, widths
+
+
+def int8(function):
+    @st.composite
+    def seeded(draw):
+        torch.manual_seed(draw(st.integers(0, 2**31)))
+        return function(Draw(draw, 8))
+
+    return seeded()
+
+
+def conv(draw):
+    """Ordinary layers over several bands, with long kernels and columns, padded or not."""
+    kernel = draw(st.sampled_from([[3, 3], [5, 5], [1, 1], [7, 1], [1, 7], [2, 3], [3], [9], [1]]))
+    rank, is_depthwise = len(kernel), draw(st.booleans())
+    channels = draw(widths)
+    c_in = 1 if is_depthwise else draw(st.sampled_from([1, 3, 4, 8, 16, 20]))
+    dilation = [draw(st.sampled_from([1, 1, 2]))] * rank
+    reach = [gap * (taps - 1) for gap, taps in zip(dilation, kernel, strict=True)]
+    sizes = [each + draw(st.integers(1, 24 if rank == 2 else 400)) for each in reach]
+    is_padded = draw(st.booleans())
+    padding = [each // 2 * is_padded for each in reach]
+    return {
+        "x": tensor(draw, [draw(st.integers(1, 2)), channels if is_depthwise else c_in, *sizes]),
+        **filters(draw, [channels, c_in, *kernel]),
+        **{"stride": ints(draw, rank, 1, 2), "dilation": dilation, "spread": [1] * rank},
+        **{"before": padding, "after": padding, "groups": channels if is_depthwise else 1},
+    }
+
+
+def matmul(draw):
+    """More rows than one band holds."""
+    batch, rows, depth = draw(st.integers(1, 2)), draw(st.integers(30, 70)), draw(widths)
+    return {
+        "a": tensor(draw, [batch, rows, depth]),
+        "b": tensor(draw, [batch, depth, draw(widths)]),
+        **{"a_zero_point": draw.zero_point(), "b_zero_point": draw.zero_point(), "narrow": 0},
+        **scaling(draw, 1 / draw.most / depth**0.5),
+    }
+
+
+def mean(draw):
+    """Global average pooling, up to more terms than an int16 can sum."""
+    return {
+        "x": tensor(draw, [draw(st.integers(1, 2)), *ints(draw, 2, 5, 25), draw(widths)]),
+        **{"dims": [1, 2], "keepdim": False, "kind": 1, "x_zero_point": draw.zero_point()},
+        **scaling(draw, 0.7),
+    }
+
+
+EXTRA = {"conv": int8(conv), "matmul": int8(matmul), "reduce": int8(mean)}

@@ -1,0 +1,117 @@
+"""What the NEON kernels owe an AArch64 Linux host, beyond what firmware asks of them."""
+
+import itertools
+import math
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from runtime_tests.backends.firmware.devices import require
+from runtime_tests.backends.firmware.test_sweep import Sweep, examples, strategies
+from runtime_tests.backends.strategies import kernel_call
+from stagewise.backends.files import cache_directory
+from stagewise.backends.firmware.schedule import Schedule
+from stagewise.backends.firmware.sources import Firmware
+from stagewise.backends.firmware.toolchain import find_compiler
+from stagewise.backends.ops import OPS
+from stagewise.backends.runtime.generate import KERNELS
+from stagewise.backends.targets import TARGETS
+from stagewise.backends.tuning._declaration import Layout
+
+NEON = TARGETS["neon"]
+#: The sweep runs every example. One in so many is enough here, and builds much sooner.
+THINNING = 3
+#: Other targets' layouts, and ones that differ from NEON's in a single parameter.
+FOREIGN = [
+    *(each for each in TARGETS.values() if each is not NEON),
+    *(
+        replace(NEON, layout=lambda layer, layout=layout: layout)
+        for layout in (Layout(32, 4), Layout(16, 4, run_taps=1), Layout(16, 4, weight_offset=128))
+    ),
+    replace(NEON, layout=lambda layer: Layout(8, 4, run_taps=math.prod(layer.kernel))),
+]
+
+
+def build(directory, files, *flags):
+    require("neon")
+    if not shutil.which("qemu-aarch64"):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("qemu-aarch64 is missing (on Debian: apt-get install qemu-user)")
+    for name, text in files.items():
+        (directory / name).parent.mkdir(exist_ok=True)
+        (directory / name).write_text(text)
+    zig = [*find_compiler("neon").command[:2], "-target", "aarch64-linux-musl"]
+    sources = [name for name in files if name.endswith(".c")]
+    subprocess.run(
+        [*zig, "-O3", "-g0", "-Wall", "-Werror", *flags, *sources, "-o", "program"],
+        cwd=directory,
+        env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(cache_directory() / "zig")},
+        check=True,
+    )
+    return directory / "program"
+
+
+def run(program, cpu, given=b""):
+    command = ["qemu-aarch64", "-cpu", cpu, program]
+    result = subprocess.run(command, input=given, capture_output=True, cwd=program.parent)
+    assert result.returncode == 0, result.stderr.decode()
+    return result.stdout
+
+
+def test_only_a_cpu_with_dot_products_is_usable(tmp_path):
+    main = """
+        #include "neon/cpu.h"
+        #include <stdio.h>
+        int main(void) { printf("%d", sw_has_dot_product()); }
+    """
+    program = build(tmp_path, {"main.c": main}, f"-I{KERNELS}")
+    assert run(program, "cortex-a76") == b"1"
+    assert run(program, "cortex-a53") == b"0"
+
+
+def as_on_a_host(source, placed):
+    """Moves each tensor to the end of a page, and has each call's plan confirm Python's choice."""
+    calls = iter(placed)
+
+    def call(_):
+        each = next(calls)
+        if each.kernel.folder != "neon":
+            return f"  EXPECT(sw_{each.step.op}_neon_plan(&p).items < 0);"
+        result = f"arena + {each.step.out.offset}"
+        return f"  RUN_IN_PARTS({each.kernel.symbol}, {len(each.scratch)}, {result});"
+
+    source = re.sub(r"= (\{(?:arena|\(void).*\}),$", r"= moved((sw_tensor)\1),", source, flags=re.M)
+    source, count = re.subn(r"^  sw_\w+\(&p, 0, .*$", call, source, flags=re.M)
+    assert count == len(placed) and "moved(" in source
+    return source.replace('sw_ops.h"\n', 'sw_ops.h"\n#include "neon_host.h"\n', 1)
+
+
+def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(tmp_path):
+    require("neon")
+    sweep, foreign = Sweep(NEON), itertools.cycle(FOREIGN)
+    for kernel in NEON.kernels:
+        op = OPS[kernel.op]
+        for strategy in strategies(op.name, "neon"):
+            for arguments, logical in examples(op.name, strategy)[::THINNING]:
+                for target in [NEON, next(foreign)] if op.lowering else [NEON]:
+                    packed, expected = kernel_call(op, arguments, logical, target)
+                    sweep.add(op, packed, expected.contiguous(), overlapping=False)
+    schedule = Schedule([each.step for each in sweep.placed], [], [], [], sweep.end)
+    files = Firmware(schedule, NEON, sweep.placed, sweep.end, ((), ())).sources("model")
+    # The calls themselves gain nothing from optimization, and there are many.
+    files["model.c"] = "#pragma clang optimize off\n" + as_on_a_host(files["model.c"], sweep.placed)
+    files["neon_host.h"] = Path(__file__).with_name("neon_host.h").read_text()
+    # GCC, which most hosts have, converts no vector to another type.
+    flags = ("-mcpu=generic+v8_2a+dotprod", "-flax-vector-conversions=none")
+    arena = bytearray(sweep.end)
+    for start, data in sweep.writes:
+        arena[start : start + len(data)] = data
+    actual = run(build(tmp_path, files, *flags), "cortex-a76", arena)
+    for each, (start, data) in zip(sweep.placed, sweep.results, strict=True):
+        is_right = each.kernel.folder != "neon" or actual[start : start + len(data)] == data
+        assert is_right, f"wrong result of {each.kernel.symbol}({each.step.arguments})"
