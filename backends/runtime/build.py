@@ -26,6 +26,7 @@ _FLAGS = ("-O3", "-fPIC", "-DNDEBUG", *EXACT_FLOATS)
 #: glue checks the CPU before it calls one.
 PROCESSORS: dict[str, dict[str, tuple[str, ...]]] = {
     "x86_64|amd64|AMD64": {"avx2": ("-mavx2", "-mfma", "-mf16c"), "portable": ()},
+    "aarch64": {"neon": ("-march=armv8.2-a+dotprod",), "portable": ()},
     ".*": {"portable": ()},
 }
 _INSTRUCTION_SETS = next(
