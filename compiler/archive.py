@@ -1,4 +1,4 @@
-"""A stage's result as a `.pt2` archive: torch's exported program, and what it does not keep as JSON."""
+"""A stage's result as a `.pt2` archive: torch's exported program, and the rest as JSON."""
 
 import io
 import json
@@ -23,6 +23,7 @@ from stagewise.backends.signature import Signature
 from stagewise.compiler.graph.modules import as_exported_program, clone, fresh_copy
 from stagewise.compiler.graph.nodes import is_tensor
 from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
+from stagewise.compiler.graph.rewrite import run_rewrites
 from stagewise.compiler.graph.schemes import SCHEMES
 from stagewise.compiler.graph.state import State
 from stagewise.compiler.graph.symbolic import tracing_settings
@@ -148,7 +149,10 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
         "eval_modules": frozenset(notes["eval_modules"]),
         "warned_of_mode": True,
     }
-    return clone(module, own_tensors=False).eval()
+    module = clone(module, own_tensors=False).eval()
+    # With no rewrites, this only computes the shapes that torch did not store.
+    run_rewrites("load", module, ())
+    return module
 
 
 def _arguments(notes: Mapping[str, Any], flat: list[str]) -> tuple[Any, list[str]]:

@@ -65,7 +65,7 @@ def stage_name(result: Any) -> str:
 
 
 def dump(result: Any, directory: Path) -> None:
-    """Write a stage's summary, the rewrites that fired and its graph, as `4_fuse.txt` or the like."""
+    """Write a stage's summary, the rewrites that fired and its graph, as `4_fuse.txt`, say."""
     name, lines = stage_name(result), [repr(result), ""]
     if isinstance(result, Stage):
         fired = [f"  {rewrite}: {count}" for rewrite, count in result.rewrites.items()]

@@ -87,8 +87,8 @@ class Stage:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise TypeError(
-            f"{type(self).__name__} cannot be pickled. Use save() on a Decomposed, Converted, Fused "
-            "or Program, or in training the module's state_dict."
+            f"{type(self).__name__} cannot be pickled. Use save() on a Decomposed, Converted, "
+            "Fused or Program, or in training the module's state_dict."
         )
 
     def __repr__(self) -> str:
@@ -97,7 +97,7 @@ class Stage:
 
 class SavableStage(Stage):
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.pt2` archive, from which `load` resumes. A failure leaves an earlier file whole."""
+        """Write a `.pt2` archive, from which `load` resumes. It is saved atomically."""
         write_archive(Path(path), type(self).__name__, vars(self))
 
 

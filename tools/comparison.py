@@ -160,8 +160,8 @@ def _signature(a: Any, b: Any, first: Sequence[Any]) -> Signature:
 def layer_names(layers: Iterable[tuple[str, str, Place]]) -> list[str]:
     """For each value's key, op and place: its module's path, and what else tells it apart.
 
-    `stem` is a module with one result, `stem@1` its second call, and `block:add#1` the second add in
-    the `forward` of `block`.
+    `stem` is a module with one result, `stem@1` its second call, and `block:add#1` the second add
+    in the `forward` of `block`.
     """
     listed = list(layers)
     computing = [(op, place) for _, op, place in listed if op not in _MOVES]

@@ -121,7 +121,8 @@ def tune(
         raise CompileError(
             "tune",
             f"the floor of {floor:g} cannot be met{'' if allow_float else ' without float'}: "
-            f"{what} reaches at most {scores[best]:.4g}, with\n{as_code(_quantizer(plans[best], paths))}",
+            f"{what} reaches at most {scores[best]:.4g}, with\n"
+            f"{as_code(_quantizer(plans[best], paths))}",
         )
     quantizer = _quantizer(plans[chosen], paths)
     if verbose:
@@ -130,7 +131,8 @@ def tune(
         )
         listed = ", ".join(f"{counts[level]} in {name}" for level, name in enumerate(_SCHEMES))
         print(
-            f"# Layers: {listed}. With a floor of {floor:g}, {what} goes from {scores[0]:.4g} to {scores[chosen]:.4g}."
+            f"# Layers: {listed}. With a floor of {floor:g}, "
+            f"{what} goes from {scores[0]:.4g} to {scores[chosen]:.4g}."
         )
         print(as_code(quantizer))
     return quantizer
@@ -192,7 +194,7 @@ def _paths(decomposed: Decomposed) -> dict[str, tuple[str, ...]]:
 
 
 def _quantizer(levels: Levels, paths: Mapping[str, Sequence[str]]) -> Quantizer:
-    """An override covers all inside its module, so the layers there that stay behind are named too."""
+    """An override covers all inside its module, so layers there that stay behind are named too."""
     default = min(levels.values(), default=_INT8)
     overrides: dict[str, int] = {}
     for path in sorted(paths, key=lambda each: len(paths[each])):

@@ -73,6 +73,7 @@ def _for_processor(
         lines += [
             "\n    ".join(["  set(sources", *sources]) + ")",
             "  target_sources(stagewise_kernels PRIVATE ${sources})",
-            f'  set_source_files_properties(${{sources}} PROPERTIES COMPILE_OPTIONS "{";".join(flags)}")',
+            "  set_source_files_properties(${sources} PROPERTIES",
+            f'    COMPILE_OPTIONS "{";".join(flags)}")',
         ]
     return lines

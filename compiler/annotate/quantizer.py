@@ -77,7 +77,7 @@ class Quantizer(pt2e.Quantizer):
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        """Types count by name, as they do in matching, so that a saved stage's quantizer is equal."""
+        """Types count by name, as in matching, so that a saved stage's quantizer is equal."""
         keys = (key if isinstance(key, str) else (qualified_name(key),) for key in self._overrides)
         return self._scheme, frozenset(zip(keys, self._overrides.values(), strict=True))
 

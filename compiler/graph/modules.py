@@ -88,7 +88,9 @@ def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> Expo
     subgraphs = {}
     specs = []
     first = next(iter(graph.nodes))
-    for old in module.graph.find_nodes(op="get_attr"):
+    # In the order of use, so that a file does not depend on where the graph fetches them.
+    used = dict.fromkeys(x for node in module.graph.nodes for x in node.all_input_nodes)
+    for old in (each for each in used if each.op == "get_attr"):
         name, stored, node = str(old.target), attribute(old), copies[old]
         if not isinstance(stored, Tensor):
             subgraphs[name] = stored

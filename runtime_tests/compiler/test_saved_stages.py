@@ -80,8 +80,9 @@ def test_dynamic_shapes_keywords_and_overrides(tmp_path):
 
 
 def test_a_new_process_resumes(tmp_path):
+    model = trained(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(144, 2))
     stages, x = (
-        run_stages(trained(Net()), normal(NET_INPUT), UserQuantizer()),
+        run_stages(model, normal(NET_INPUT), UserQuantizer()),
         torch.randn(NET_INPUT),
     )
     stages.converted.save(tmp_path / "stage.pt2")

@@ -111,7 +111,8 @@ def test_a_function_with_two_inputs_and_a_short_last_batch(command):
 def test_to_a_device(case, command):
     require("cortex-m4")
     command(
-        "compile model.pt2 --calibration data.npz --target cortex-m4 --quantized-io --channels-last -o m4.pte"
+        "compile model.pt2 --calibration data.npz --target cortex-m4 "
+        "--quantized-io --channels-last -o m4.pte"
     )
     np.save("one.npy", case[1][0])
     emulated = command("emulate m4.pte one.npy --json")

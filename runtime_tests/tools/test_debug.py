@@ -175,7 +175,7 @@ const filter = document.getElementById("filter");
 filter.value = "LAYER 49";
 filter.dispatchEvent(new Event("input"));
 found.filtered = shown().length;
-found.charts = [...document.querySelectorAll("body > svg")].map(x => x.getBoundingClientRect().height > 100);
+found.charts = [...document.querySelectorAll("body > svg")].map(x => x.clientHeight > 100);
 found.fits = document.documentElement.scrollWidth <= innerWidth;
 document.title = JSON.stringify(found);
 </script>"""

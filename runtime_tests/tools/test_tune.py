@@ -72,5 +72,5 @@ def test_a_metric_of_the_users(case):
 
 @pytest.mark.parametrize("floors", [{}, {"metric": len}, {"min_metric": 1}, {"min_sqnr": "30"}])
 def test_the_floor_must_be_given_once(case, floors):
-    with pytest.raises(sw.CompileError, match="min_sqnr|must be a number"):
+    with pytest.raises(sw.CompileError, match=r"min_sqnr|must be a number"):
         tools.tune(case[0], (case[1][:1],), calibration=case[1], **floors)

@@ -10,8 +10,8 @@ _MODEL = (
     "example inputs"
 )
 _DATA = (
-    "DATA is a .npy, .npz, .pt or .safetensors file, or a folder of them. FILE:NAME picks one array "
-    "of several."
+    "DATA is a .npy, .npz, .pt or .safetensors file, or a folder of them. FILE:NAME picks one "
+    "array of several."
 )
 _SCHEMES = "int8 (the default), int8_per_tensor, int16x8, int8_dynamic, fp16_dynamic or float"
 _TARGETS = "host (the default), portable, avx2, neon, cortex-m4, cortex-m55, hexagon or xtensa"

@@ -31,10 +31,9 @@ class Record:
     arrays: Mapping[str, Tensor]
 
     def __str__(self) -> str:
-        named = (
-            f"{'' if list(self.arrays) == ['arr_0'] else f'{name} '}{dtype_name(x.dtype)}{list(x.shape)}"
-            for name, x in self.arrays.items()
-        )
+        named = [f"{name} {dtype_name(x.dtype)}{list(x.shape)}" for name, x in self.arrays.items()]
+        if len(named) == 1:
+            named = [named[0].removeprefix("arr_0 ")]
         return f"{self.where} has {', '.join(named)}"
 
 

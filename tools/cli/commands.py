@@ -82,9 +82,8 @@ def _check_output(path: Path | None, *sources: Any) -> None:
     if path is None:
         return
     if path.is_dir() or not path.resolve().parent.is_dir():
-        raise UsageError(
-            f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
-        )
+        why = "it is a folder" if path.is_dir() else "its folder does not exist"
+        raise UsageError(f"cannot write {path}: {why}.")
     files = [file for each in sources if each for file in (str(each), str(each).rpartition(":")[0])]
     if path.exists() and any(os.path.exists(file) and path.samefile(file) for file in files):
         raise UsageError(f"{path} is an input of this command, and would be overwritten.")

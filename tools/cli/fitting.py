@@ -95,7 +95,7 @@ def _choose(
 
 
 def _pieces(x: Tensor, info: TensorInfo, nhwc: bool) -> list[Tensor] | None:
-    """`x` as tensors of the input's rank: it may have a further first axis, or lack axes of size 1."""
+    """`x` as tensors of the input's rank: it may add a first axis, or lack axes of size 1."""
     rank, dynamic = len(info.shape), {each.axis for each in info.dynamic}
     if nhwc and rank >= 3 and x.dim() >= rank - 1:
         x = x.movedim(-1, 1 - rank)

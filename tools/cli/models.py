@@ -116,7 +116,7 @@ def _from_function(path: Path, name: str) -> Source:
 
 
 def _script_inputs(model: Any, options: Any) -> tuple[Tensor, ...]:
-    """A TorchScript file has no example, so one is taken from the data: the first that it runs on."""
+    """A TorchScript file has no example, so it gets the first cut of the data that it runs on."""
     names = [
         each.name for each in model.forward.schema.arguments[1:] if not each.has_default_value()
     ]

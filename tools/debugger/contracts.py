@@ -1,4 +1,4 @@
-"""Each stage against the one before, with every op fed the values of the stage that it is held to."""
+"""Each stage against the one before, with every op fed that earlier stage's values."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -197,7 +197,7 @@ def _flat(args: Sequence[Any]) -> list[Any]:
 
 
 def _half_steps(operand: Node, stored: Tensor) -> Tensor:
-    """How far rounding can have moved each value. One at the end of its range was perhaps clipped."""
+    """How far rounding can have moved each value. One at its range's end was perhaps clipped."""
     if not calls(operand, quantized.DEQUANTIZE, quantized.DEQUANTIZE_CHANNELS):
         return (stored.abs() * 2**-10 + 2**-24).masked_fill(
             stored.abs() == torch.finfo(torch.half).max, torch.inf

@@ -38,7 +38,8 @@ def _chart(marks: Sequence[str], top: float, unit: str, along: str) -> str:
         y = _HEIGHT * (1 - share)
         grid.append(
             f'<line class="grid" x1="0" x2="{_WIDTH}" y1="{y}" y2="{y}"/>'
-            f'<text x="-6" y="{y + 4}" text-anchor="end">{top * share:,.{0 if top > 20 else 1}f} {unit}</text>'
+            f'<text x="-6" y="{y + 4}" text-anchor="end">'
+            f"{top * share:,.{0 if top > 20 else 1}f} {unit}</text>"
         )
     label = f'<text x="{_WIDTH / 2}" y="{_HEIGHT + 18}" text-anchor="middle">{along}</text>'
     box = f"-{_MARGIN} -10 {_WIDTH + _MARGIN + 4} {_HEIGHT + 34}"
@@ -65,7 +66,8 @@ def _errors(layers: Sequence[Layer], worst: Layer | None) -> str:
 
     marks, points = [], []
     for n, layer in enumerate(layers):
-        title = f"{layer.name}: effect {decibels(layer.effect_sqnr)} dB, so far {decibels(layer.sqnr)} dB"
+        effect, so_far = decibels(layer.effect_sqnr), decibels(layer.sqnr)
+        title = f"{layer.name}: effect {effect} dB, so far {so_far} dB"
         marks.append(
             _bar(
                 n,
@@ -172,7 +174,8 @@ def _stages(report: Diagnosis) -> Iterator[str]:
     before: list[Line] = []
     for name, result in report.stages.items():
         if not isinstance(result, Stage):
-            yield f"<details><summary><b>{name}</b></summary><pre>{escape(repr(result))}</pre></details>"
+            table = escape(repr(result))
+            yield f"<details><summary><b>{name}</b></summary><pre>{table}</pre></details>"
             continue
         lines = listing(result.module)
         new, gone = _not_in(lines, before or lines), _not_in(before, lines)

@@ -60,12 +60,13 @@ class Layer:
 
     def advice(self) -> str:
         if self.clipped > _MUCH_CLIPPING:
-            return f"Its range clips {self.clipped:.1%} of its values: calibrate on data more like these samples."
+            cause = f"Its range clips {self.clipped:.1%} of its values"
+            return f"{cause}: calibrate on data more like these samples."
         if self.op == "input":
-            return "Rounding this input costs the most: give the layers that read it the scheme 'int16x8'."
+            return "That is the input's rounding: give the layers that read it 'int16x8'."
         if self.weight_share > 0.5:
-            return "Most of that is its weights' rounding: give it the scheme 'float', or train with training=True."
-        return "Most of that is its result's rounding: give it and its readers the scheme 'int16x8', or let tune choose."
+            return "Most is its weights' rounding: give it 'float', or train with training=True."
+        return "Most is its result's rounding: give it and its readers 'int16x8', or call tune."
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +91,8 @@ class Diagnosis:
 
     def summary(self) -> list[str]:
         lines = [
-            f"Output SQNR: {decibels(self.sqnr)} dB against the float model, over {self.samples} samples."
+            f"Output SQNR: {decibels(self.sqnr)} dB against the float model, "
+            f"over {self.samples} samples."
         ]
         worst = self.worst
         if worst and worst.own_sqnr < math.inf and worst.scheme != "float":
