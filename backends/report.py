@@ -27,17 +27,20 @@ class Report:
     weight_bytes: int
     #: Multiply-accumulates of convolutions, linear layers and matmuls, at the largest shapes.
     macs: int
+    #: Those that `lower` proved constant or unused. `macs` still counts their work.
+    removed_channels: int = 0
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Report":
         float_ops = [FloatOp(**op) for op in data["float_ops"]]
-        return cls(float_ops, data["arena_bytes"], data["weight_bytes"], data["macs"])
+        return cls(**{**data, "float_ops": float_ops})
 
     def rows(self) -> list[tuple[str, str]]:
         return [
             ("arena", f"{self.arena_bytes:,} bytes"),
             ("weights", f"{self.weight_bytes:,} bytes"),
             ("MACs", f"{self.macs:,}"),
+            *[("removed", f"{self.removed_channels:,} channels")] * bool(self.removed_channels),
             *float_rows(self.float_ops),
         ]
 

@@ -21,6 +21,8 @@ class Target:
     bare_metal: bool = False
     #: In firmware: of the arena, of scratch and of each packed weight.
     alignment: int = 16
+    #: Removing channels leaves a multiple of this many.
+    channel_multiple: int = 8
     #: For layers with float activations.
     float_layout: Layout = field(default_factory=Layout)
 

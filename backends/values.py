@@ -26,22 +26,40 @@ class Held:
     axes: tuple[int, ...] | None = None
     #: An axis of that tensor, from its end, and the factor by which each channel is larger here.
     gains: tuple[int, tuple[float, ...]] | None = None
+    #: An axis of that tensor, from its end, and which channels along it this one has.
+    kept: tuple[int, tuple[bool, ...]] | None = None
     #: How its integers stand for real values, if it is quantized.
     affine: Affine | None = None
 
     def to_model(self, stored: Tensor) -> Tensor:
-        """The model's tensor, as far as `stored` has kept it."""
+        """The model's tensor, as far as `stored` has kept it. Channels that it lacks are zero."""
         if self.affine and not stored.is_floating_point():
             stored = self.affine.dequantize(stored)
         if self.axes:
             stored = stored.movedim(tuple(range(len(self.axes))), self.axes)
+        if self.kept:
+            axis, mask = self.kept
+            whole = stored.new_zeros((len(mask), *stored.movedim(axis, 0).shape[1:]))
+            stored = whole.index_put_((torch.tensor(mask),), stored.movedim(axis, 0)).movedim(
+                0, axis
+            )
         return stored / self._factors() if self.gains else stored
 
     def from_model(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         """The inverse: what a stage that stores this value as `dtype` would hold."""
         tensor = tensor * self._factors() if self.gains else tensor
+        if self.kept:
+            tensor = tensor.index_select(self.kept[0], torch.tensor(self.kept[1]).nonzero()[:, 0])
         tensor = tensor.permute(self.axes).contiguous() if self.axes else tensor
         return self.affine.quantize(tensor) if self.affine and tensor.dtype != dtype else tensor
+
+    def completed(self, tensor: Tensor, other: Tensor) -> Tensor:
+        """`tensor`, from `to_model`, with the channels that it lacks taken from `other`."""
+        if not self.kept:
+            return tensor
+        return tensor.where(
+            torch.tensor(self.kept[1]).reshape(-1, *[1] * (-1 - self.kept[0])), other
+        )
 
     def _factors(self) -> Tensor:
         assert self.gains
@@ -53,11 +71,12 @@ class Held:
         if gains:
             powers = (round(math.log2(each) * GAINS_PER_OCTAVE) for each in gains[1])
             gains = [gains[0], "".join(chr(ord("A") + power) for power in powers)]
-        return [self.value, self.axes, gains, self.affine and astuple(self.affine)]
+        kept = self.kept and [self.kept[0], "".join("01"[each] for each in self.kept[1])]
+        return [self.value, self.axes, gains, kept, self.affine and astuple(self.affine)]
 
     @staticmethod
     def fields_from_json(data: Sequence[Any]) -> dict[str, Any]:
-        value, axes, gains, affine = data
+        value, axes, gains, kept, affine = data
         if gains:
             powers = torch.tensor([ord(letter) - ord("A") for letter in gains[1]])
             gains = gains[0], tuple(torch.exp2(powers / GAINS_PER_OCTAVE).tolist())
@@ -65,6 +84,7 @@ class Held:
             "value": value,
             "axes": axes and tuple(axes),
             "gains": gains,
+            "kept": kept and (kept[0], tuple(each == "1" for each in kept[1])),
             "affine": affine and Affine(*affine),
         }
 

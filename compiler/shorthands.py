@@ -17,7 +17,8 @@ from stagewise.compiler.convert import Converted, convert
 from stagewise.compiler.decompose import Decomposed, decompose
 from stagewise.compiler.fuse import Fused, fuse
 from stagewise.compiler.listing import dump
-from stagewise.compiler.lower import Lowered, check_budget, lower
+from stagewise.compiler.lower import Lowered, lower
+from stagewise.compiler.lower.budget import check_budget
 from stagewise.compiler.serialize import serialize
 from stagewise.compiler.stage import Stage, expect
 

@@ -122,8 +122,8 @@ def compare(a: Any, b: Any, samples: Any) -> Comparison:
         # The one with fewer values is further on, and has the layers that the user will ship.
         makers = {x.key: x for x in reversed(min(theirs, ours, key=lambda x: len(x.by_key)).values)}
         for key, x in ours.by_key.items():
-            if (y := theirs.by_key.get(key)) and x.real.shape == y.real.shape:
-                layers.setdefault(key, (_Tally(), makers[key]))[0].add(x.real, y.real, number)
+            if pair := x.beside(theirs.by_key.get(key)):
+                layers.setdefault(key, (_Tally(), makers[key]))[0].add(*pair, number)
         for tally, expected, actual in zip(outputs, ours.outputs, theirs.outputs, strict=True):
             tally.add(expected, actual, number)
             total.add(expected, actual)

@@ -53,6 +53,13 @@ class Seen:
     def real(self) -> Tensor:
         return self.held.to_model(self.stored)
 
+    def beside(self, other: "Seen | None") -> tuple[Tensor, Tensor] | None:
+        """Both real values, equal where either lacks a channel; None if they do not match."""
+        if other is None or other.real.shape != self.real.shape:
+            return None
+        ours = self.held.completed(self.real, other.real)
+        return ours, other.held.completed(other.real, ours)
+
 
 @dataclass(frozen=True)
 class Trace:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from stagewise.backends.errors import CompileError, CompileWarning
@@ -16,15 +17,19 @@ from stagewise.compiler.graph.constants import finish_folding, fold_constants
 from stagewise.compiler.graph.modules import clone, fresh_copy
 from stagewise.compiler.graph.rewrite import check_skip, optional_step, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
-from stagewise.compiler.lower import boundary, float_forms, layout
+from stagewise.compiler.lower import boundary, channels, float_forms, layout
+from stagewise.compiler.lower.budget import check_budget, fit
 from stagewise.compiler.lower.costs import count_macs
-from stagewise.compiler.lower.emit import Emitted, emit, to_edge_program
+from stagewise.compiler.lower.emit import Emitted, emit
 from stagewise.compiler.stage import Stage, expect
 
 REWRITES = (
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
     layout.fold_padding,
+    channels.remove_constant_channels,
+    # A layer that has lost filters may leave more of its inputs unused.
+    channels.remove_constant_channels,
     layout.pack_for_kernels,
     layout.cancel_permutes,
     layout.fold_permute_into_linear,
@@ -81,26 +86,16 @@ def lower(
     fired += run_rewrites("lower", module, REWRITES, skip, machine)
     module = clone(module, own_tensors=False)
 
-    edge = to_edge_program(module)
-    emitted = emit(edge, machine, overlaps=OVERLAPS not in skip)
+    emit_for_target = partial(emit, target=machine, overlaps=OVERLAPS not in skip)
+    module, emitted = fit(module, emit_for_target, ram_budget)
     boundary.check_still_dynamic(module, signature)
-    if ram_budget is not None and emitted.arena_bytes > ram_budget:
-        raise CompileError(
-            "lower",
-            f"the arena needs {emitted.arena_bytes:,} bytes, but ram_budget is {ram_budget:,}.\n"
-            f"{emitted.peak}\nRaise the budget, or shrink that layer.",
-        )
     if machine.bare_metal and not float_ops:
         places = [(origin.path, origin.call, origin.source) for origin in emitted.origins]
         if reason := refusal(read_schedule(emitted.file, places), float_ops):
             warnings.warn(f"{_no_firmware(machine)}: {reason}", CompileWarning, stacklevel=3)
-    report = Report(list(float_ops), emitted.arena_bytes, emitted.weight_bytes, macs)
-    return Lowered(module, signature, fired, machine.name, report, edge, emitted)
-
-
-def check_budget(ram_budget: int | None) -> None:
-    if ram_budget is not None and (not isinstance(ram_budget, int) or ram_budget < 0):
-        raise CompileError("lower", f"ram_budget must be a number of bytes, not {ram_budget!r}.")
+    removed = module.meta.get(channels.REMOVED, 0)
+    report = Report(list(float_ops), emitted.arena_bytes, emitted.weight_bytes, macs, removed)
+    return Lowered(module, signature, fired, machine.name, report, emitted.edge, emitted)
 
 
 def _no_firmware(target: Target) -> str:

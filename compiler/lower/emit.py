@@ -26,16 +26,19 @@ from stagewise.compiler.lower.planner import Planner
 class Emitted:
     """ExecuTorch's program, not yet serialized."""
 
+    #: The `EdgeProgramManager`, and the `PTEFile` made from it.
+    edge: Any
     file: Any
     #: The origin of each instruction.
     origins: list[Origin]
     arena_bytes: int
     weight_bytes: int
-    #: A sentence on where the arena is fullest.
-    peak: str
+    #: The value that is being made when the arena is fullest, and its size.
+    peak: Origin
+    peak_bytes: int
 
 
-def to_edge_program(module: GraphModule) -> Any:
+def _to_edge_program(module: GraphModule) -> Any:
     try:
         program = as_exported_program(module, keep_fixed_inputs=False)
         calls = [node for node in program.graph.nodes if node.op == "call_function"]
@@ -97,7 +100,8 @@ def _check_kernels(module: GraphModule) -> None:
             )
 
 
-def emit(edge: Any, target: Target, overlaps: bool) -> Emitted:
+def emit(module: GraphModule, target: Target, overlaps: bool) -> Emitted:
+    edge = _to_edge_program(module)
     planner = Planner(target, overlaps)
     config = ExecutorchBackendConfig(
         # Without this pass, a state's initial value is dropped.
@@ -123,4 +127,5 @@ def emit(edge: Any, target: Target, overlaps: bool) -> Emitted:
         for index in range(len(forward.chains[0].instructions))
     ]
     weight_bytes = sum(len(buffer.storage) for buffer in file.program.constant_buffer)
-    return Emitted(file, origins, sum(forward.non_const_buffer_sizes), weight_bytes, planner.peak)
+    arena_bytes = sum(forward.non_const_buffer_sizes)
+    return Emitted(edge, file, origins, arena_bytes, weight_bytes, planner.peak, planner.peak_bytes)

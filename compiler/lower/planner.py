@@ -29,8 +29,7 @@ class Planner:
     def __init__(self, target: Target, overlaps: bool) -> None:
         self._target, self._overlaps = target, overlaps
         self.origins: list[Origin] = []
-        #: A sentence on where the arena is fullest.
-        self.peak = ""
+        self.peak, self.peak_bytes = Origin(), 0
 
     def __call__(
         self, alignment: int, specs: Collection[Any], module: GraphModule, *_: Any
@@ -58,10 +57,7 @@ class Planner:
         if makers:
             loads = memory.loads(blocks)
             index = max(range(len(makers)), key=lambda each: (loads[each], each))
-            self.peak = (
-                f"The peak is {origin_of(list(makers.values())[index])}, "
-                f"whose output takes {blocks[index].size:,} bytes."
-            )
+            self.peak, self.peak_bytes = origin_of(list(makers.values())[index]), blocks[index].size
         return [0, round_up(base + memory.extent(blocks, offsets), alignment)]
 
     def _fit_kernel(

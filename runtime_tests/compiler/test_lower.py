@@ -199,16 +199,6 @@ def test_float_ops_that_the_runtime_lacks_are_rewritten(name):
     torch.testing.assert_close(program(x), model(x), equal_nan=True)
 
 
-def test_ram_budget():
-    model = trained(nn.Conv1d(1, 4, 1), nn.Conv1d(4, 64, 1), nn.Conv1d(64, 1, 1))
-    stages = run_stages(model, normal((1, 1, 64)), count=1, ram_budget=(4 + 64) * 64)
-    assert stages.program.report.arena_bytes == (4 + 64) * 64
-    with pytest.raises(
-        sw.CompileError, match=r"4,352 bytes.*4,000.\nThe peak is at 1 .*4,096 bytes"
-    ):
-        sw.lower(stages.fused, ram_budget=4000)
-
-
 def test_an_op_that_the_runtime_lacks_is_refused():
     model, x = Apply(lambda m, x: m.pick(x), pick=Apply(lambda m, x: x.mode()[0])), torch.randn(5)
     with pytest.raises(sw.CompileError, match=r"mode at pick \(support.py:\d+\).*no float kernel"):

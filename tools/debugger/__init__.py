@@ -65,8 +65,8 @@ def debug(
     for call in calls:
         exact, actual = meter.add(call), run(call)
         for key, seen in actual.by_key.items():
-            if (known := exact.by_key.get(key)) and known.stored.shape == seen.real.shape:
-                so_far[key].add(known.stored, seen.real)
+            if pair := seen.beside(exact.by_key.get(key)):
+                so_far[key].add(*reversed(pair))
         for pair in zip(exact.outputs, actual.outputs, strict=True):
             overall.add(*pair)
 
