@@ -1,0 +1,37 @@
+#include "averages.h"
+#include "windows.h"
+
+OUTLINE void pool_run(const sw_avg_pool_params *p, const window_run *run, int32_t channels,
+                      int8_t *out) {
+  const sw_window w = run->window;
+  const factors f = mean_factors(p->multiplier, p->shift, sw_window_count(&w, p->divisor));
+  const bounds b = BOUNDS_OF(p);
+  const int32_t offset = -w.inside * p->x_zero_point;
+  const int8_t *x = (const int8_t *)p->x.data + w.first;
+  for (int32_t n = run->count; n > 0; --n, x += run->step, out += channels)
+    for (int32_t c = 0; c < channels; c += LANES) {
+      const mve_pred16_t lanes = vctp32q(channels - c);
+      int32x4_t sums = vdupq_n_s32(offset);
+      for (int32_t d = 0; d < w.taps[0]; ++d)
+        for (int32_t h = 0; h < w.taps[1]; ++h)
+          sums = add_pixels(sums, x + c + d * w.pitch[0] + h * w.pitch[1], w.taps[2], w.pitch[2],
+                            lanes);
+      vstrbq_p_s32(out + c, saturate(rescale(sums, f), b), lanes);
+    }
+}
+
+sw_plan sw_avg_pool_cortex_m55_plan(const sw_avg_pool_params *p) {
+  return sw_work(sw_product(&p->out.shape, 0, p->out.shape.count - 1), 0);
+}
+
+void sw_avg_pool_cortex_m55(const sw_avg_pool_params *p, int32_t begin, int32_t end,
+                            void *scratch) {
+  const sw_pool pool = SW_POOL_OF(p);
+  const int32_t channels = sw_last_size(&p->x);
+  (void)scratch;
+  while (begin < end) {
+    const window_run run = windows_from(&pool, begin, end);
+    pool_run(p, &run, channels, (int8_t *)p->out.data + begin * channels);
+    begin += run.count;
+  }
+}

@@ -1,0 +1,65 @@
+/* A tile of patches against a block of four filters. Each patch is padded to whole vectors with
+ * any values, which meet weights of zero. */
+#ifndef CORTEX_M55_TILES_H
+#define CORTEX_M55_TILES_H
+
+#include "dots.h"
+
+/* tuning/cortex_m55.py sizes scratch by the same rule. */
+enum { TILE_BYTES = 3072, MOST_PATCHES = 48 };
+
+/* An even count. Each patch takes `pitch` bytes of scratch, and a vector of sums. */
+INLINE int32_t patches_in_tile(int32_t pitch, int32_t patches) {
+  const int32_t fit = sw_min(sw_min(TILE_BYTES / (pitch + VECTOR), MOST_PATCHES), patches + 1);
+  return sw_max(fit & -2, 2);
+}
+
+/* The assembly reads these in order. */
+typedef struct {
+  int32_t bias[LANES];
+  const int8_t *patches;
+  int32_t pitch;
+  int32_t *sums;
+} tile;
+
+#define TILE_FILTER(weights, first, second)                                                        \
+  "vldrb.8 " weights ", [r1], #16\n"                                                               \
+  "vmladava.s8 " first ", q0, " weights "\n"                                                       \
+  "vmladava.s8 " second ", q1, " weights "\n"
+
+// clang-format off
+/* Writes four sums for each patch. It takes two patches at once, so `count` is rounded up. */
+ASSEMBLY void multiply_tile(IN_REGISTER const tile *t, IN_REGISTER const int8_t *weights,
+                            IN_REGISTER int32_t count) {
+  __asm__("push {r4-r11, lr}\n"
+          "mov r11, r0\n"
+          "ldrd r5, r0, [r11, #16]\n"
+          "ldr r9, [r11, #24]\n"
+          "add r2, r9, r2, lsl #4\n"
+          "lsrs r7, r0, #4\n"
+          PLAN_ROUNDS
+          /* The pitch, the weights, the end of the sums, the entry and the rounds. */
+          "push {r0, r1, r2, r6, r7}\n"
+          "1: mov r3, r5\n"
+          "add r5, r0\n"
+          "ldm r11, {r0, r2, r4, r6}\n"
+          "ldm r11, {r8, r10, r12, lr}\n"
+          "ldr pc, [sp, #12]\n"
+          ROUNDS("vldrb.8 q0, [r3], #16\n"
+                 "vldrb.8 q2, [r1], #16\n"
+                 "vmladava.s8 r0, q0, q2\n"
+                 "vldrb.8 q1, [r5], #16\n"
+                 "vmladava.s8 r8, q1, q2\n"
+                 TILE_FILTER("q3", "r2", "r10")
+                 TILE_FILTER("q2", "r4", "r12")
+                 TILE_FILTER("q3", "r6", "lr"))
+          "stm r9!, " ACCUMULATORS "\n"
+          "ldm sp, {r0, r1, r2, r6, r7}\n"
+          "cmp r9, r2\n"
+          "blo 1b\n"
+          "add sp, #20\n"
+          "pop {r4-r11, pc}");
+}
+// clang-format on
+
+#endif

@@ -1,0 +1,60 @@
+/* Helium, and the simplest loops over bytes. Predication keeps every access inside its buffer. */
+#ifndef CORTEX_M55_VECTORS_H
+#define CORTEX_M55_VECTORS_H
+
+#if !defined(__ARM_FEATURE_MVE) || !(__ARM_FEATURE_MVE & 1)
+#error "These kernels need Helium (MVE). Build with -mcpu=cortex-m55 -mfloat-abi=hard."
+#endif
+
+#include <arm_mve.h>
+
+#include "sw_math.h"
+#include "sw_ops.h"
+
+#define INLINE static inline __attribute__((always_inline))
+/* For a loop that needs the registers to itself. */
+#define OUTLINE static __attribute__((noinline, unused))
+
+/* The bytes in a vector, and the int32 lanes. */
+enum { VECTOR = 16, LANES = 4 };
+
+INLINE int32_t whole_vectors(int32_t bytes) { return (bytes + VECTOR - 1) & -VECTOR; }
+
+INLINE void fill(int8_t *to, int32_t value, int32_t bytes) {
+  __asm__ volatile("wlstp.8 lr, %[bytes], 2f\n"
+                   "1: vstrb.8 %q[values], [%[to]], #16\n"
+                   "letp lr, 1b\n"
+                   "2:"
+                   : [to] "+&r"(to)
+                   : [bytes] "r"(bytes), [values] "w"(vdupq_n_s8((int8_t)value))
+                   : "lr", "memory");
+}
+
+/* At least one row, of at least one byte. */
+INLINE void copy_rows(int8_t *to, int32_t to_pitch, const int8_t *from, int32_t from_pitch,
+                      int32_t bytes, int32_t rows) {
+  const int32_t passed = whole_vectors(bytes);
+  __asm__ volatile(
+      "1: dlstp.8 lr, %[bytes]\n"
+      "2: vldrb.8 q0, [%[from]], #16\n"
+      "vstrb.8 q0, [%[to]], #16\n"
+      "letp lr, 2b\n"
+      "add %[from], %[from_skip]\n"
+      "add %[to], %[to_skip]\n"
+      "subs %[rows], #1\n"
+      "bne 1b"
+      : [to] "+&r"(to), [from] "+&r"(from), [rows] "+&r"(rows)
+      : [bytes] "r"(bytes), [to_skip] "r"(to_pitch - passed), [from_skip] "r"(from_pitch - passed)
+      : "q0", "lr", "cc", "memory");
+}
+
+INLINE int32_t total_of(const int8_t *values, int32_t count) {
+  int32_t total = 0;
+  for (; count > 0; count -= VECTOR, values += VECTOR) {
+    const mve_pred16_t lanes = vctp8q(count);
+    total = vaddvaq_p_s8(total, vldrbq_z_s8(values, lanes), lanes);
+  }
+  return total;
+}
+
+#endif

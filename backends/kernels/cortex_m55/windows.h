@@ -1,0 +1,32 @@
+/* Pooling windows, a run of neighbours at a time. */
+#ifndef CORTEX_M55_WINDOWS_H
+#define CORTEX_M55_WINDOWS_H
+
+#include "sw_pool.h"
+#include "vectors.h"
+
+/* `count` windows that differ only in starting `step` bytes apart. */
+typedef struct {
+  sw_window window;
+  int32_t count, step;
+} window_run;
+
+INLINE window_run windows_from(const sw_pool *pool, int32_t pixel, int32_t end) {
+  const int32_t last = pool->kernel->count - 1, axis = pool->x->shape.count - 2;
+  const int32_t taps = pool->kernel->at[last], stride = pool->stride->at[last];
+  window_run run = {sw_window_at(pool, pixel), 1, stride * sw_last_size(pool->x)};
+  sw_window *w = &run.window;
+  if (!pool->output_size->count && w->taps[2] == taps) {
+    const int32_t width = pool->out->shape.at[axis], column = pixel % width;
+    const int32_t reached =
+        column * stride - pool->padding->at[last] + (taps - 1) * pool->dilation->at[last] + 1;
+    run.count = sw_min(sw_min(end - pixel, width - column),
+                       (pool->x->shape.at[axis] - reached) / stride + 1);
+  }
+  /* Rows that follow each other evenly are one long row. */
+  if (w->pitch[1] == w->taps[2] * w->pitch[2])
+    w->taps[2] *= w->taps[1], w->taps[1] = 1;
+  return run;
+}
+
+#endif

@@ -1,0 +1,59 @@
+"""Calls that the shared strategies seldom make, for the paths of the Helium kernels."""
+
+import torch
+from hypothesis import strategies as st
+
+from runtime_tests.backends.strategies import Draw, filters, ints, scaling, tensor, widths
+
+
+def int8_calls(function):
+    @st.composite
+    def seeded(draw):
+        torch.manual_seed(draw(st.integers(0, 2**31)))
+        return function(Draw(draw, 8))
+
+    return seeded()
+
+
+def conv(draw):
+    """Depthwise over several bands, passes and long windows, or dense over several tiles."""
+    rank, is_depthwise = draw(st.integers(1, 2)), draw(st.integers(0, 3)) < 3
+    groups = draw(widths | st.sampled_from([130, 520])) if is_depthwise else 1
+    c_in, c_out = (1, 1) if is_depthwise else (draw(widths), draw(widths))
+    taps = st.sampled_from([1, 3, 3, 4, 5, 7, 9] if rank == 2 else [2, 3, 9, 26, 27, 31])
+    kernel = [draw(taps) for _ in range(rank)]
+    dilation = [draw(st.sampled_from([1, 1, 1, 2, 8])) for _ in range(rank)]
+    reach = [gap * (count - 1) + 1 for gap, count in zip(dilation, kernel, strict=True)]
+    sizes = [*ints(draw, rank - 1, 1, 9), draw(st.integers(1, 70 if groups < 100 else 12))]
+    before = [draw(st.sampled_from([0, each // 2, each])) for each in reach]
+    after = [
+        max(each // 2, each - size - pad)
+        for each, size, pad in zip(reach, sizes, before, strict=True)
+    ]
+    return {
+        "x": tensor(draw, [draw(st.integers(1, 2)), groups * c_in, *sizes]),
+        **filters(draw, [groups * c_out, c_in, *kernel]),
+        **{"stride": ints(draw, rank, 1, 2), "dilation": dilation, "spread": [1] * rank},
+        **{"before": before, "after": after, "groups": groups},
+    }
+
+
+def linear(draw):
+    """One row, with more outputs than are summed at once."""
+    c_in = draw(widths | st.sampled_from([112, 128, 144, 256, 300]))
+    c_out = draw(widths | st.sampled_from([128, 129, 136, 256, 300]))
+    return {"x": tensor(draw, [1, c_in]), **filters(draw, [c_out, c_in])}
+
+
+def matmul(draw):
+    """More rows than a tile holds, and long sums."""
+    rows, columns = draw(st.integers(1, 110)), draw(widths)
+    depth = draw(widths | st.integers(100, 2600))
+    return {
+        **{"a": tensor(draw, [rows, depth]), "b": tensor(draw, [depth, columns])},
+        **{"a_zero_point": draw.zero_point(), "b_zero_point": draw.zero_point()},
+        **{"narrow": 0, **scaling(draw, 1 / (150 * depth))},
+    }
+
+
+EXTRA = {each.__name__: int8_calls(each) for each in (conv, linear, matmul)}
