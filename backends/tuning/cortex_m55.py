@@ -24,7 +24,7 @@ _SUM, _MEAN = 0, 1
 
 
 def layout(layer: Layer) -> Layout:
-    if layer.bits != 8 or len(layer.kernel) > 2:
+    if layer.bits != 8 or (layer.depthwise and len(layer.kernel) > 2):
         return Layout()
     if layer.depthwise:
         return Layout(_LANES, depth=math.prod(layer.kernel), run_taps=math.prod(layer.kernel))
@@ -67,11 +67,14 @@ def _tile(arguments: Arguments) -> tuple[int, int]:
 
 
 def _dense_scratch(arguments: Arguments) -> int | None:
-    is_dense = _is_planar(arguments) and not _is_depthwise(arguments)
-    if not is_dense or not _is_packed(arguments, _LANES, _VECTOR):
+    if _is_depthwise(arguments) or not _is_packed(arguments, _LANES, _VECTOR):
         return None
     patches, pitch = _tile(arguments)
     return patches * (pitch + _VECTOR)
+
+
+def _planar_scratch(arguments: Arguments) -> int | None:
+    return _dense_scratch(arguments) if _is_planar(arguments) else None
 
 
 def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
@@ -175,7 +178,8 @@ def _kernel(
 
 KERNELS = (
     _kernel("depthwise", "conv", _depthwise_scratch, _depthwise_leads),
-    _kernel("conv", "conv", _dense_scratch, _dense_leads),
+    _kernel("conv", "conv", _planar_scratch, _dense_leads),
+    _kernel("conv_general", "conv", _dense_scratch, _dense_leads),
     _kernel("linear_row", "linear", _row_scratch, _row_leads),
     _kernel("linear", "linear", _dense_scratch, _dense_leads),
     _kernel("matmul", "matmul", _matmul_scratch),

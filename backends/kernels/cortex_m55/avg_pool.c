@@ -9,14 +9,13 @@ OUTLINE void pool_run(const sw_avg_pool_params *p, const window_run *run, int32_
   const int32_t offset = -w.inside * p->x_zero_point;
   const int8_t *x = (const int8_t *)p->x.data + w.first;
   for (int32_t n = run->count; n > 0; --n, x += run->step, out += channels)
-    for (int32_t c = 0; c < channels; c += LANES) {
-      const mve_pred16_t lanes = vctp32q(channels - c);
-      int32x4_t sums = vdupq_n_s32(offset);
+    for (int32_t c = 0; c < channels; c += VECTOR) {
+      const mve_pred16_t lanes = vctp8q(channels - c);
+      channel_sums sums = sums_from(offset);
       for (int32_t d = 0; d < w.taps[0]; ++d)
         for (int32_t h = 0; h < w.taps[1]; ++h)
-          sums = add_pixels(sums, x + c + d * w.pitch[0] + h * w.pitch[1], w.taps[2], w.pitch[2],
-                            lanes);
-      vstrbq_p_s32(out + c, saturate(rescale(sums, f), b), lanes);
+          add_pixels(&sums, x + c + d * w.pitch[0] + h * w.pitch[1], w.taps[2], w.pitch[2], lanes);
+      vstrbq_p_s8(out + c, finish_sums(&sums, f, b), lanes);
     }
 }
 

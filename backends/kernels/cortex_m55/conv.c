@@ -1,11 +1,10 @@
-/* Dense and grouped convolution: gathers a tile of patches, then runs every filter over it. */
+/* Dense and grouped convolution over at most two axes, whose input is not spread. */
 #include "axes.h"
-#include "output.h"
-#include "tiles.h"
+#include "dense.h"
 
 typedef struct {
   axis h, w;
-  int32_t channels, group_in, zero_point;
+  int32_t channels, group_in;
   /* Of the patches. */
   int32_t pitch;
 } geometry;
@@ -22,8 +21,10 @@ INLINE tap_range taps_inside(const axis *a, int32_t start) {
 }
 
 /* Neighbours in a row whose windows are clipped alike are copied together. */
-OUTLINE void gather(const geometry *g, const int8_t *x, int32_t pixel, int32_t count,
-                    int8_t *patches) {
+OUTLINE void gather(const sw_conv_params *p, const void *context, int32_t group, int32_t pixel,
+                    int32_t count, int8_t *patches) {
+  const geometry *g = context;
+  const int8_t *x = (const int8_t *)p->x.data + group * g->group_in;
   const axis *h = &g->h, *w = &g->w;
   const int32_t line = w->in * g->channels, tap_pitch = w->dilation * g->channels;
   for (int32_t alike; count > 0; count -= alike, pixel += alike, patches += alike * g->pitch) {
@@ -34,7 +35,7 @@ OUTLINE void gather(const geometry *g, const int8_t *x, int32_t pixel, int32_t c
     if (columns.count == w->taps)
       alike = sw_min(sw_min(count, w->out - column), (w->in - reach_of(w) - left) / w->stride + 1);
     if (rows.count < h->taps || columns.count < w->taps) {
-      fill(patches, g->zero_point, alike * g->pitch);
+      fill(patches, p->x_zero_point, alike * g->pitch);
       if (rows.count <= 0 || columns.count <= 0)
         continue;
     }
@@ -56,18 +57,6 @@ OUTLINE void gather(const geometry *g, const int8_t *x, int32_t pixel, int32_t c
   }
 }
 
-/* Channels [channel, end) of `count` pixels. */
-OUTLINE void run_filters(const sw_conv_params *p, tile *t, int32_t count, const int8_t *weights,
-                         int32_t channel, int32_t end, int8_t *out) {
-  SW_ASSERT_ALIGNED(p->bias.data, 4);
-  for (; channel < end; channel += LANES, weights += LANES * t->pitch) {
-    vstrwq_s32(t->bias,
-               vldrwq_z_s32((const int32_t *)p->bias.data + channel, vctp32q(end - channel)));
-    multiply_tile(t, weights, count);
-    finish_channels(p, t->sums, count, channel, vctp32q(end - channel), out, p->bias.shape.at[0]);
-  }
-}
-
 INLINE int is_pointwise(const axis *a) {
   return a->taps == 1 && a->stride == 1 && a->before == 0 && a->in == a->out;
 }
@@ -79,30 +68,14 @@ sw_plan sw_conv_cortex_m55_plan(const sw_conv_params *p) {
 
 void sw_conv_cortex_m55(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)begin, (void)end;
-  const int32_t channels = sw_last_size(&p->x), pitch = whole_vectors(p->run);
-  const int32_t filters = p->bias.shape.at[0], group_out = filters / p->groups;
-  const int32_t group_bytes = p->weight.shape.at[1] * LANES * pitch;
-  geometry g = {axis_of(p, p->kernel.count - 2),
-                axis_of(p, p->kernel.count - 1),
-                channels,
-                channels / p->groups,
-                p->x_zero_point,
-                pitch};
-  const int32_t pixels = images_of(p) * g.h.out * g.w.out, most = patches_in_tile(pitch, pixels);
+  const int32_t channels = sw_last_size(&p->x);
+  geometry g = {axis_of(p, p->kernel.count - 2), axis_of(p, p->kernel.count - 1), channels,
+                channels / p->groups, whole_vectors(p->run)};
+  const int32_t pixels = images_of(p) * g.h.out * g.w.out;
   if (is_pointwise(&g.h) && is_pointwise(&g.w)) {
     /* Pixels do not interact: see them all as one row. */
     g.h.in = g.h.out = 1;
     g.w.in = g.w.out = pixels;
   }
-  int8_t *patches = scratch;
-  tile t = {{0}, patches, pitch, (int32_t *)(patches + most * pitch)};
-  for (int32_t pixel = 0; pixel < pixels; pixel += most) {
-    const int32_t count = sw_min(most, pixels - pixel);
-    for (int32_t group = 0; group < p->groups; ++group) {
-      gather(&g, (const int8_t *)p->x.data + group * g.group_in, pixel, count, patches);
-      run_filters(p, &t, count, (const int8_t *)p->weight.data + group * group_bytes,
-                  group * group_out, (group + 1) * group_out,
-                  (int8_t *)p->out.data + pixel * filters);
-    }
-  }
+  convolve(p, pixels, gather, &g, scratch);
 }

@@ -24,37 +24,45 @@ typedef struct {
   int8_t padding[VECTOR];
 } band;
 
-/* Fills the lines from up to 16 channels of an image. */
-OUTLINE void interleave(const band *b, const int8_t *x, int32_t channels) {
+/* Fills a line for each output row, from `count` input rows that start at kernel row `tap`. */
+INLINE void interleave_rows(const band *b, const int8_t *x, mve_pred16_t lanes, int32_t tap,
+                            int32_t count, int8_t *line) {
   const int32_t pitch = b->w.in * b->channels, gap = b->h.dilation;
-  int8_t *line = b->lines + b->first * COLUMN_BYTES;
-  x += (b->left + b->first) * b->channels;
-  for (int32_t tap = 0; tap < b->h.taps; tap += SIDE) {
-    int32_t y = b->top + tap * gap;
-    for (int32_t i = b->rows; i > 0; --i, y += b->h.stride, line += b->span * COLUMN_BYTES) {
-      /* A row past the kernel's last meets weights of zero, so it may hold anything. */
-      const int8_t *rows[SIDE];
-      int32_t steps[SIDE];
+  int32_t y = b->top + tap * gap;
+  for (int32_t i = b->rows; i > 0; --i, y += b->h.stride, line += b->span * COLUMN_BYTES) {
+    const int8_t *rows[SIDE];
+    int32_t steps[SIDE];
 #pragma GCC unroll 4
-      for (int32_t k = 0; k < SIDE; ++k) {
-        const int is_inside = (uint32_t)(y + k * gap) < (uint32_t)b->h.in;
-        rows[k] = is_inside ? x + (y + k * gap) * pitch : b->padding;
-        steps[k] = is_inside ? b->channels : 0;
-      }
-      const mve_pred16_t lanes = vctp8q(channels);
-      int8_t *to = line;
+    for (int32_t k = 0; k < count; ++k) {
+      const int is_inside = (uint32_t)(y + k * gap) < (uint32_t)b->h.in;
+      rows[k] = is_inside ? x + (y + k * gap) * pitch : b->padding;
+      steps[k] = is_inside ? b->channels : 0;
+    }
+    /* A row past the kernel's last meets weights of zero, so it may hold anything. */
+    int8x16x4_t column;
+    column.val[SIDE - 1] = vuninitializedq_s8();
+    int8_t *to = line;
 #pragma GCC unroll 1
-      for (int32_t n = b->inside; n > 0; --n, to += COLUMN_BYTES) {
-        int8x16x4_t column;
+    for (int32_t n = b->inside; n > 0; --n, to += COLUMN_BYTES) {
 #pragma GCC unroll 4
-        for (int32_t k = 0; k < SIDE; ++k) {
-          column.val[k] = vldrbq_z_s8(rows[k], lanes);
-          rows[k] += steps[k];
-        }
-        vst4q_s8(to, column);
+      for (int32_t k = 0; k < count; ++k) {
+        column.val[k] = vldrbq_z_s8(rows[k], lanes);
+        rows[k] += steps[k];
       }
+      vst4q_s8(to, column);
     }
   }
+}
+
+/* Fills the lines from up to 16 channels of an image. */
+OUTLINE void interleave(const band *restrict b, const int8_t *x, int32_t channels) {
+  int8_t *line = b->lines + b->first * COLUMN_BYTES;
+  x += (b->left + b->first) * b->channels;
+  int32_t tap = 0;
+  for (; tap + SIDE <= b->h.taps; tap += SIDE, line += b->rows * b->span * COLUMN_BYTES)
+    interleave_rows(b, x, vctp8q(channels), tap, SIDE, line);
+  if (tap < b->h.taps)
+    interleave_rows(b, x, vctp8q(channels), tap, SIDE - 1, line);
 }
 
 /* `start` names the operand that holds a pixel's four sums so far. */

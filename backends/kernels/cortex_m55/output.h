@@ -17,8 +17,8 @@ typedef struct {
 } factors;
 
 INLINE factors factors_of(int32x4_t multiplier, int32x4_t shift) {
-  const int32x4_t total = vnegq_s32(shift), right = vminq_s32(total, vdupq_n_s32(-1));
-  const factors f = {vsubq_s32(total, right), multiplier, right};
+  const int32x4_t down = vmaxq_s32(shift, vdupq_n_s32(1));
+  const factors f = {vsubq_s32(down, shift), multiplier, vnegq_s32(down)};
   return f;
 }
 
@@ -40,8 +40,8 @@ INLINE void finish_pixels(const int32_t *sums, int32_t pixels, int32x4_t multipl
                           int32x4_t shift, mve_pred16_t channels, bounds b, int8_t *out,
                           int32_t pitch) {
   SW_ASSERT_ALIGNED(sums, 4);
-  if (vcmpleq_n_s32(shift, 0)) {
-    const factors f = factors_of(multiplier, shift);
+  const factors f = factors_of(multiplier, shift);
+  if (vcmpneq_n_s32(f.left, 0)) {
 #pragma GCC unroll 1
     for (; pixels > 0; --pixels, sums += LANES, out += pitch)
       vstrbq_p_s32(out, saturate(rescale(vldrwq_s32(sums), f), b), channels);
@@ -49,7 +49,7 @@ INLINE void finish_pixels(const int32_t *sums, int32_t pixels, int32x4_t multipl
   }
   /* All four channels exist, and none shifts left. Each vector's multiply and store overlap the
    * other's arithmetic. */
-  const int32x4_t right = vnegq_s32(shift);
+  const int32x4_t right = f.right;
   if (pixels & 1) {
     vstrbq_s32(out, saturate(scale_down(vldrwq_s32(sums), multiplier, right), b));
     sums += LANES, out += pitch;

@@ -17,12 +17,16 @@ void sw_reduce_cortex_m55(const sw_reduce_params *p, int32_t begin, int32_t end,
   for (int32_t item = begin; item < end; ++item) {
     const int8_t *x = (const int8_t *)p->x.data + item * count * channels;
     int8_t *out = (int8_t *)p->out.data + item * channels;
-    for (int32_t c = 0; c < channels; c += LANES) {
-      const mve_pred16_t lanes = vctp32q(channels - c);
-      const int32x4_t sums = channels == 1
-                                 ? vdupq_n_s32(offset + total_of(x, count))
-                                 : add_pixels(vdupq_n_s32(offset), x + c, count, channels, lanes);
-      vstrbq_p_s32(out + c, saturate(rescale(sums, f), b), lanes);
+    if (channels == 1) {
+      const int32x4_t sum = vdupq_n_s32(offset + total_of(x, count));
+      *out = (int8_t)vgetq_lane_s32(saturate(rescale(sum, f), b), 0);
+      continue;
+    }
+    for (int32_t c = 0; c < channels; c += VECTOR) {
+      const mve_pred16_t lanes = vctp8q(channels - c);
+      channel_sums sums = sums_from(offset);
+      add_pixels(&sums, x + c, count, channels, lanes);
+      vstrbq_p_s8(out + c, finish_sums(&sums, f, b), lanes);
     }
   }
 }

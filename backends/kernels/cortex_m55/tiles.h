@@ -28,8 +28,8 @@ typedef struct {
   "vmladava.s8 " second ", q1, " weights "\n"
 
 // clang-format off
-/* Writes four sums for each patch. It takes two patches at once, so `count` is rounded up. */
-ASSEMBLY void multiply_tile(IN_REGISTER const tile *t, IN_REGISTER const int8_t *weights,
+/* Two patches share each load of weights, so `count` is rounded up. */
+ASSEMBLY void multiply_pairs(IN_REGISTER const tile *t, IN_REGISTER const int8_t *weights,
                             IN_REGISTER int32_t count) {
   __asm__("push {r4-r11, lr}\n"
           "mov r11, r0\n"
@@ -60,6 +60,52 @@ ASSEMBLY void multiply_tile(IN_REGISTER const tile *t, IN_REGISTER const int8_t 
           "add sp, #20\n"
           "pop {r4-r11, pc}");
 }
+
+/* Patches of one or two vectors, with all but two vectors of the filters held in registers. */
+#define MULTIPLY_SHORT(steps) \
+  __asm__ volatile("vldrb.8 q2, [%[weights]]\n" \
+                   "vldrb.8 q3, [%[weights], #16]\n" \
+                   "vldrb.8 q4, [%[weights], #32]\n" \
+                   "vldrb.8 q5, [%[weights], #48]\n" \
+                   ".if " #steps " == 2\n" \
+                   "vldrb.8 q6, [%[weights], #80]\n" \
+                   "vldrb.8 q7, [%[weights], #112]\n" \
+                   ".endif\n" \
+                   "dls lr, %[count]\n" \
+                   "1: vldrb.8 q0, [%[patches]], #16\n" \
+                   "ldm %[bias], {r4, r6, r8, r10}\n" \
+                   "vmladava.s8 r4, q0, q2\n" \
+                   "vmladava.s8 r6, q0, q3\n" \
+                   "vmladava.s8 r8, q0, q4\n" \
+                   "vmladava.s8 r10, q0, q5\n" \
+                   ".if " #steps " == 2\n" \
+                   "vldrb.8 q0, [%[patches]], #16\n" \
+                   "vmladava.s8 r6, q0, q6\n" \
+                   "vldrb.8 q1, [%[weights], #64]\n" \
+                   "vmladava.s8 r4, q0, q1\n" \
+                   "vldrb.8 q1, [%[weights], #96]\n" \
+                   "vmladava.s8 r8, q0, q1\n" \
+                   "vmladava.s8 r10, q0, q7\n" \
+                   ".endif\n" \
+                   "stm %[sums]!, {r4, r6, r8, r10}\n" \
+                   "le lr, 1b" \
+                   : [patches] "+&r"(patches), [sums] "+&r"(sums) \
+                   : [weights] "r"(weights), [bias] "r"(t->bias), [count] "r"(count) \
+                   : "r4", "r6", "r8", "r10", "lr", "q0", "q1", "q2", "q3", "q4", "q5", "q6", \
+                     "q7", "memory")
 // clang-format on
+
+/* Writes four sums for each patch. */
+INLINE void multiply_tile(const tile *t, const int8_t *weights, int32_t count) {
+  const int8_t *patches = t->patches;
+  int32_t *sums = t->sums;
+  SW_ASSERT_ALIGNED(sums, 4);
+  if (t->pitch > 2 * VECTOR)
+    multiply_pairs(t, weights, count);
+  else if (t->pitch > VECTOR)
+    MULTIPLY_SHORT(2);
+  else
+    MULTIPLY_SHORT(1);
+}
 
 #endif
