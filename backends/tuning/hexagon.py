@@ -1,10 +1,196 @@
-"""HVX, with vectors of 128 bytes."""
+"""HVX, with vectors of 128 bytes. Scratch is sized here as the kernels lay it out."""
 
-from stagewise.backends.tuning._declaration import Kernel, Layer, Layout
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stagewise.backends.tuning import _leads
+from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
+
+_LINE, _LANES, _DEPTH = 128, 32, 4
+# As in band.h.
+_BAND_BYTES, _LEAST_BAND_PIXELS, _MOST_BAND_PIXELS = 8192, 4, 256
+#: `channel_table` in channels.h, `tile_scratch` in tiles.h, and the most pixels of a tile.
+_CHANNEL_TABLE, _TILE_SCRATCH, _TILE_PIXELS = 19 * _LINE, 24 * _LINE, 8
+#: The most products of two bytes, less their zero points, whose sum fits an int32.
+_MOST_DEPTH = (2**31 - 1) // 255**2
+_SUM, _MEAN = range(2)
 
 
 def layout(layer: Layer) -> Layout:
-    return Layout()
+    if layer.bits != 8 or len(layer.kernel) > 2:
+        return Layout()
+    if layer.depthwise:
+        return Layout(_LANES, _DEPTH, run_taps=math.prod(layer.kernel))
+    # One group's channels are not adjacent from tap to tap.
+    return Layout(_LANES, _DEPTH, run_taps=1 if layer.groups > 1 else None, weight_offset=128)
 
 
-KERNELS: tuple[Kernel, ...] = ()
+class _Axis(NamedTuple):
+    size: int = 1
+    out: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    def reach(self, count: int) -> int:
+        return (count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before != 0 or self.reach(self.out) > self.size
+
+
+def _axes(arguments: Arguments) -> tuple[_Axis, _Axis]:
+    """The height and the width, as `sw_conv_shape_of` sees them."""
+    x, out, rank = arguments["x"].shape, arguments["out"].shape, len(arguments.get("kernel", ()))
+    geometry = [arguments.get(name, ()) for name in ("kernel", "stride", "dilation", "before")]
+    axes = [
+        _Axis(*each) for each in zip(x[-1 - rank : -1], out[-1 - rank : -1], *geometry, strict=True)
+    ]
+    if all((a.taps, a.stride, a.before, a.size) == (1, 1, 0, a.out) for a in axes):
+        axes = [_Axis(math.prod(x[:-1]), math.prod(x[:-1]))]
+    return axes[0], axes[1] if len(axes) > 1 else _Axis()
+
+
+def _whole_lines(size: int) -> int:
+    return -(-size // _LINE) * _LINE
+
+
+def _band_rows(height: int, width: int, row_bytes: int) -> int:
+    rows = 1
+    while rows < height and (
+        rows * width < _LEAST_BAND_PIXELS
+        or (2 * rows * width <= _MOST_BAND_PIXELS and 2 * rows * row_bytes <= _BAND_BYTES)
+    ):
+        rows *= 2
+    return min(rows, height)
+
+
+class _Band(NamedTuple):
+    """What the dense product takes at once."""
+
+    pixels: int
+    #: The bytes of its input in scratch, or 0 where that is read in place.
+    copied: int
+    slides: bool
+
+    def scratch(self, steps: int) -> int:
+        tables = _whole_lines(4 * (steps + self.pixels + _TILE_PIXELS))
+        copy = _whole_lines(self.copied) * (5 if self.slides else 1) + _LINE * (self.copied > 0)
+        return _TILE_SCRATCH + tables + copy
+
+
+def _band(h: _Axis, w: _Axis, channels: int, group_in: int) -> _Band:
+    slides = group_in % _DEPTH != 0
+    pitch = w.reach(w.out) * channels if slides or h.is_padded or w.is_padded else 0
+    rows = _band_rows(h.out, w.out, h.stride * pitch * (4 if slides else 1))
+    return _Band(rows * w.out, h.reach(rows) * pitch, slides)
+
+
+def _dense_band(arguments: Arguments) -> _Band:
+    channels = arguments["x"].shape[-1]
+    return _band(*_axes(arguments), channels, channels // arguments.get("groups", 1))
+
+
+def _is_int8(arguments: Arguments, *inputs: str) -> bool:
+    tensors = [arguments[name] for name in (*inputs, "out")]
+    return all(each.dtype.itemsize == 1 and math.prod(each.shape) for each in tensors)
+
+
+def _is_blocked(arguments: Arguments, weight_offset: int) -> bool:
+    """Whether it is a plain int8 layer, packed for vrmpy."""
+    return (
+        _is_int8(arguments, "x")
+        and tuple(arguments["weight"].shape[-2:]) == (_LANES, _DEPTH)
+        and arguments["weight_offset"] == weight_offset
+        and len(arguments.get("kernel", ())) <= 2
+        and all(gap == 1 for gap in arguments.get("spread", ()))
+    )
+
+
+def _is_depthwise(arguments: Arguments) -> bool:
+    return 1 < arguments["groups"] == arguments["x"].shape[-1] == arguments["out"].shape[-1]
+
+
+def _dense(arguments: Arguments) -> int | None:
+    if not _is_blocked(arguments, 128):
+        return None
+    return _dense_band(arguments).scratch(math.prod(arguments["weight"].shape[2:4]))
+
+
+def _conv(arguments: Arguments) -> int | None:
+    channels, groups, run = arguments["x"].shape[-1], arguments["groups"], arguments["run"]
+    runs_are_adjacent = run * groups == channels or (
+        groups == 1 and arguments["dilation"][-1] == 1 and run == arguments["kernel"][-1] * channels
+    )
+    return _dense(arguments) if runs_are_adjacent and not _is_depthwise(arguments) else None
+
+
+def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
+    band = _dense_band(arguments)
+    return _leads.convolution(arguments, band.pixels, buffered=band.copied > 0)
+
+
+def _depthwise(arguments: Arguments) -> int | None:
+    _, _, runs, steps, _, _ = arguments["weight"].shape
+    if not (_is_blocked(arguments, 0) and _is_depthwise(arguments) and runs == 1):
+        return None
+    h, w = _axes(arguments)
+    pitch = w.reach(w.out) * arguments["x"].shape[-1]
+    copy = h.reach(_band_rows(h.out, w.out, h.stride * pitch)) * pitch
+    tables = _CHANNEL_TABLE + (4 * steps + 1) * _LINE + _whole_lines(16 * steps)
+    # The last tap loads up to two vectors.
+    return tables + _whole_lines(copy) + 2 * _LINE
+
+
+def _linear_row(arguments: Arguments) -> int | None:
+    return 0 if _is_blocked(arguments, 128) and math.prod(arguments["x"].shape[:-1]) == 1 else None
+
+
+def _matmul(arguments: Arguments) -> int | None:
+    rows, depth = arguments["a"].shape[-2:]
+    if not _is_int8(arguments, "a", "b") or arguments["narrow"] or depth > _MOST_DEPTH:
+        return None
+    steps, blocks = -(-depth // _DEPTH), -(-arguments["b"].shape[-1] // _LANES)
+    strip = (4 if blocks > 3 else min(blocks, 2)) * steps * _LINE
+    return strip + _band(_Axis(rows, rows), _Axis(), depth, depth).scratch(steps)
+
+
+def _add(arguments: Arguments) -> int | None:
+    return 0 if _is_int8(arguments, "a", "b") else None
+
+
+def _pool(arguments: Arguments) -> int | None:
+    return 0 if _is_int8(arguments, "x") and len(arguments["kernel"]) <= 2 else None
+
+
+def _avg_pool(arguments: Arguments) -> int | None:
+    return _pool(arguments) if all(gap == 1 for gap in arguments["dilation"]) else None
+
+
+def _reduce(arguments: Arguments) -> int | None:
+    dims = set(arguments["dims"])
+    are_adjacent = bool(dims) and dims == set(range(min(dims), max(dims) + 1))
+    is_sum = arguments["kind"] in (_SUM, _MEAN)
+    return 0 if _is_int8(arguments, "x") and is_sum and are_adjacent else None
+
+
+KERNELS: tuple[Kernel, ...] = (
+    Kernel(
+        "hexagon",
+        "depthwise",
+        "conv",
+        _depthwise,
+        lambda arguments: _leads.convolution(arguments, buffered=True),
+    ),
+    Kernel("hexagon", "conv", "conv", _conv, _dense_leads),
+    Kernel("hexagon", "linear_row", "linear", _linear_row),
+    Kernel("hexagon", "linear", "linear", _dense, _dense_leads),
+    Kernel("hexagon", "matmul", "matmul", _matmul),
+    Kernel("hexagon", "add", "add", _add, _leads.elementwise),
+    Kernel("hexagon", "max_pool", "max_pool", _pool),
+    Kernel("hexagon", "avg_pool", "avg_pool", _avg_pool),
+    Kernel("hexagon", "reduce", "reduce", _reduce),
+)

@@ -1,0 +1,96 @@
+"""Calls that span several vectors, strips and bands of the HVX kernels."""
+
+import torch
+from hypothesis import strategies as st
+
+from runtime_tests.backends import strategies as shared
+from runtime_tests.backends.strategies import Draw, filters, ints, output, scaling, tensor
+
+EXTRA = {}
+
+#: Around the edges of a vector of bytes, and the sizes that pack several pixels into one.
+channels = st.sampled_from(
+    [2, 3, 4, 8, 12, 16, 24, 32, 48, 63, 64, 65, 96, 97, 127, 128, 129, 144, 200, 256, 260]
+)
+
+
+def sweeps(name):
+    def register(function):
+        @st.composite
+        def seeded(draw):
+            torch.manual_seed(draw(st.integers(0, 2**31)))
+            return function(Draw(draw, 8))
+
+        EXTRA[name] = seeded()
+        return function
+
+    return register
+
+
+@sweeps("conv")
+def conv(draw):
+    rank, c_in, c_out = draw(st.sampled_from([1, 2, 2])), draw(channels), draw(channels)
+    groups = draw(st.sampled_from([1, 1, 1, 2, c_in, c_in]))
+    most = 40_000 // max(c_in, c_out)
+    c_in, c_out = (1, 1) if groups == c_in else (c_in, c_out)
+    kernel = [draw(st.sampled_from([1, 2, 3, 3, 5] if c_in < 64 else [1, 1, 2]))] * rank
+    padding = [draw(st.sampled_from([0, kernel[0] // 2]))] * rank
+    sizes = ints(draw, rank, kernel[0], int(most ** (1 / rank)))
+    return {
+        "x": tensor(draw, [draw(st.integers(1, 2)), groups * c_in, *sizes]),
+        **filters(draw, [groups * c_out, c_in, *kernel]),
+        **{"stride": [draw(st.integers(1, 2))] * rank, "groups": groups},
+        **{"dilation": [1] * rank, "spread": [1] * rank, "before": padding, "after": padding},
+    }
+
+
+@sweeps("linear")
+def linear(draw):
+    rows, c_in = draw(st.just(1) | st.integers(1, 300)), draw(channels)
+    return {"x": tensor(draw, [rows, c_in]), **filters(draw, [draw(channels), c_in])}
+
+
+def operands(draw, a, b):
+    zero_points = {"a_zero_point": draw.zero_point(), "b_zero_point": draw.zero_point()}
+    return {"a": tensor(draw, a), "b": tensor(draw, b), **zero_points}
+
+
+@sweeps("matmul")
+def matmul(draw):
+    rows, depth = draw(st.integers(1, 300)), draw(channels)
+    a, b = ([draw(st.integers(1, 2)), *x] for x in ([rows, depth], [depth, draw(channels)]))
+    return operands(draw, a, b) | {"narrow": 0} | scaling(draw, 1 / (200 * depth**0.5))
+
+
+@sweeps("add")
+def add(draw):
+    sizes = [draw(st.integers(1, 5)), draw(channels)]
+    shapes = draw(st.permutations([sizes, [draw(st.sampled_from([x, x, 1])) for x in sizes]]))
+    a, b = ints(draw, 2, -(2**21), 2**21)
+    scales = {"a_multiplier": a, "b_multiplier": b, "shift": draw(st.integers(20, 23))}
+    return operands(draw, *shapes) | scales | output(draw)
+
+
+def pool(draw):
+    arguments = shared.pool(draw, dilated=False)
+    sizes = arguments["x"].shape[-len(arguments["kernel"]) :]
+    return arguments | {"x": tensor(draw, [1, draw(channels), *sizes])}
+
+
+sweeps("max_pool")(pool)
+
+
+@sweeps("avg_pool")
+def avg_pool(draw):
+    options = {"divisor": draw(st.integers(0, 2)), "x_zero_point": draw.zero_point()}
+    return pool(draw) | options | scaling(draw, 0.7)
+
+
+@sweeps("reduce")
+def reduce(draw):
+    return {
+        "x": tensor(draw, [*ints(draw, 3, 1, 5), draw(channels)]),
+        "dims": draw(st.sampled_from([[1, 2], [3], [2, 3]])),
+        **{"keepdim": False, "kind": draw(st.integers(0, 1)), "x_zero_point": draw.zero_point()},
+        **scaling(draw, 0.7),
+    }
