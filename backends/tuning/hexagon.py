@@ -68,6 +68,11 @@ def _band_rows(height: int, width: int, row_bytes: int) -> int:
     return min(rows, height)
 
 
+def _strip_blocks(blocks: int) -> int:
+    """How many of them the first strip takes, as `strip_channels` decides."""
+    return 4 if blocks > 3 else min(blocks, 2)
+
+
 class _Band(NamedTuple):
     """What the dense product takes at once."""
 
@@ -130,7 +135,10 @@ def _conv(arguments: Arguments) -> int | None:
 
 def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
     band = _dense_band(arguments)
-    return _leads.convolution(arguments, band.pixels, buffered=band.copied > 0)
+    groups, blocks = arguments["weight"].shape[:2]
+    # Each strip of channels goes over the whole band.
+    tile = _TILE_PIXELS if groups == 1 and blocks == _strip_blocks(blocks) else band.pixels
+    return _leads.convolution(arguments, tile, buffered=band.copied > 0)
 
 
 def _depthwise(arguments: Arguments) -> int | None:
@@ -154,7 +162,7 @@ def _matmul(arguments: Arguments) -> int | None:
     if not _is_int8(arguments, "a", "b") or arguments["narrow"] or depth > _MOST_DEPTH:
         return None
     steps, blocks = -(-depth // _DEPTH), -(-arguments["b"].shape[-1] // _LANES)
-    strip = (4 if blocks > 3 else min(blocks, 2)) * steps * _LINE
+    strip = _strip_blocks(blocks) * steps * _LINE
     return strip + _band(_Axis(rows, rows), _Axis(), depth, depth).scratch(steps)
 
 

@@ -26,11 +26,13 @@ SPECIALIZED void average(void *context, const int8_t *x, span rows, span columns
   }
   if (rows.pitch == columns.taps * columns.pitch)
     columns.taps = window.inside, rows.taps = 1;
-  NOT_UNROLLED for (int32_t done = 0; done < channels; done += LINE) {
+  NOT_UNROLLED
+  for (int32_t done = 0; done < channels; done += LINE) {
     const int32_t count = sw_min(channels - done, LINE);
     quad sums = start_sums(window.inside, p->x_zero_point);
-    NOT_UNROLLED for (int32_t row = 0; row < rows.taps; ++row) sums =
-        add_pixels(sums, x + row * rows.pitch + done, columns.taps, columns.pitch, count);
+    NOT_UNROLLED
+    for (int32_t row = 0; row < rows.taps; ++row)
+      sums = add_pixels(sums, x + row * rows.pitch + done, columns.taps, columns.pitch, count);
     const bounds limits = bounds_of(p->out_zero_point, p->low, p->high);
     store_part(out + done, finish_sums(sums, state->factor, &limits), count);
   }

@@ -25,21 +25,24 @@ static inline int32_t band_rows(int32_t height, int32_t width, int32_t row_bytes
 
 /* Both writers may spoil a vector past their end, which they return. */
 static inline char *fill_bytes(char *to, vector value, int32_t bytes) {
-  NOT_UNROLLED for (int32_t i = 0; i < bytes; i += LINE) store_unaligned(to + i, value);
+  NOT_UNROLLED
+  for (int32_t i = 0; i < bytes; i += LINE)
+    store_unaligned(to + i, value);
   return to + bytes;
 }
 
 static inline char *copy_bytes(char *restrict to, const char *restrict from, int32_t bytes) {
   const int32_t whole = (bytes - 1) & -LINE;
-  NOT_UNROLLED for (int32_t i = 0; i < whole; i += LINE)
-      store_unaligned(to + i, load_unaligned(from + i));
+  NOT_UNROLLED
+  for (int32_t i = 0; i < whole; i += LINE)
+    store_unaligned(to + i, load_unaligned(from + i));
   store_unaligned(to + whole, load_part(from + whole, bytes - whole));
   return to + bytes;
 }
 
 /* Writes the padded input of `rows` rows of the result, from row `first` of one image. */
-static inline void copy_band(char *to, const char *image, const sw_conv_shape *s, int32_t first,
-                             int32_t rows, int32_t zero_point) {
+OUT_OF_LINE void copy_band(char *to, const char *image, const sw_conv_shape *s, int32_t first,
+                           int32_t rows, int32_t zero_point) {
   const vector padding = Q6_Vb_vsplat_R(zero_point);
   const int32_t channels = s->in_channels, in_pitch = s->w.in * channels;
   const int32_t pitch = reach(&s->w, s->w.out) * channels, left = s->w.before * channels;
@@ -52,7 +55,7 @@ static inline void copy_band(char *to, const char *image, const sw_conv_shape *s
     const int adjacent = bytes == pitch && bytes == in_pitch;
     const int32_t length = adjacent ? inside * bytes : bytes;
     int32_t gap = sw_max(-top, 0) * pitch + sw_max(left, 0);
-    NOT_UNROLLED for (int32_t row = adjacent ? 1 : inside; row > 0; --row, from += in_pitch) {
+    for (int32_t row = adjacent ? 1 : inside; row > 0; --row, from += in_pitch) {
       to = copy_bytes(fill_bytes(to, padding, gap), from, length);
       gap = pitch - bytes;
     }
@@ -65,7 +68,8 @@ static inline int32_t copy_room(int32_t bytes) { return whole_lines(bytes) + LIN
 
 /* Word i gets bytes i to i + 3, so that an aligned load can fetch four bytes from anywhere. */
 static inline void slide_words(vector *restrict to, const vector *restrict from, int32_t bytes) {
-  NOT_UNROLLED for (int32_t i = 0; i < whole_lines(bytes) / LINE; ++i) {
+  NOT_UNROLLED
+  for (int32_t i = 0; i < whole_lines(bytes) / LINE; ++i) {
     const vector here = from[i], next = from[i + 1];
     store_quad(to + 4 * i,
                interleave(here, Q6_V_valign_VVI(next, here, 1), Q6_V_valign_VVI(next, here, 2),

@@ -20,11 +20,14 @@ static inline int shifts_left(const int8_t *shift, int32_t count) {
   typedef uint64_t __attribute__((may_alias)) eight_shifts;
   SW_ASSERT_ALIGNED(shift, 8);
   uint64_t signs = 0;
-  NOT_UNROLLED for (int32_t i = 0; i < count >> 3; ++i) {
+  NOT_UNROLLED
+  for (int32_t i = 0; i < count >> 3; ++i) {
     const uint64_t eight = ((const eight_shifts *)shift)[i];
     signs |= eight | (eight - 0x0101010101010101u);
   }
-  NOT_UNROLLED for (int32_t i = count & -8; i < count; ++i) signs |= (uint8_t)(shift[i] - 1);
+  NOT_UNROLLED
+  for (int32_t i = count & -8; i < count; ++i)
+    signs |= (uint8_t)(shift[i] - 1);
   return (signs & 0x8080808080808080u) != 0;
 }
 
@@ -33,7 +36,8 @@ static inline int shifts_left(const int8_t *shift, int32_t count) {
 static inline void spread_words(vector *to, const word *from, int32_t pitch, const lane_map *map) {
   const int32_t count = map->count;
   if (map->copies == 1) {
-    UNROLLED for (int32_t i = 0; i < 4; ++i) {
+    UNROLLED
+    for (int32_t i = 0; i < 4; ++i) {
       const int32_t block = sw_min(i, (count - 1) >> 5);
       to[i] = load_part(from + block * pitch, 4 * sw_min(count - block * LANES, LANES));
     }
@@ -42,21 +46,24 @@ static inline void spread_words(vector *to, const word *from, int32_t pitch, con
   /* What repeats has at most two blocks. Each copy overwrites the excess of the one before. */
   const vector first = load_part(from, 4 * sw_min(count, LANES));
   const vector second = count > LANES ? load_part(from + pitch, 4 * (count - LANES)) : first;
-  NOT_UNROLLED for (int32_t copy = 0; copy < map->copies; ++copy) {
+  NOT_UNROLLED
+  for (int32_t copy = 0; copy < map->copies; ++copy) {
     store_unaligned((word *)to + copy * map->period, first);
     if (count > LANES)
       store_unaligned((word *)to + copy * map->period + LANES, second);
   }
 }
 
-static inline void fill_channels(channel_table *table, const sw_conv_params *p, lane_map map) {
+OUT_OF_LINE void fill_channels(channel_table *table, const sw_conv_params *p, lane_map map) {
   spread_words(table->bias, (const word *)p->bias.data + map.first, LANES, &map);
   spread_words(table->multiplier, (const word *)p->multiplier.data + map.first, LANES, &map);
   const vector once = load_part((const int8_t *)p->shift.data + map.first, map.count);
-  NOT_UNROLLED for (int32_t copy = 0; copy < map.copies; ++copy)
-      store_unaligned((char *)table->left + copy * map.period, once);
+  NOT_UNROLLED
+  for (int32_t copy = 0; copy < map.copies; ++copy)
+    store_unaligned((char *)table->left + copy * map.period, once);
   const quad shifts = widen(table->left[0]);
-  UNROLLED for (int i = 0; i < 4; ++i) {
+  UNROLLED
+  for (int i = 0; i < 4; ++i) {
     table->left[i] = left_shift_of(shifts.at[i]);
     table->right[i] = right_shift_of(shifts.at[i]);
   }
@@ -65,11 +72,14 @@ static inline void fill_channels(channel_table *table, const sw_conv_params *p, 
 
 /* Finishes sums that include their bias. Vector i holds the table's block i % blocks. */
 SPECIALIZED vector finish(quad sums, const channel_table *table, int blocks, int any_left) {
-  if (__builtin_expect(any_left, 0))
-    UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] =
-        saturating_shift(sums.at[i], table->left[i % blocks]);
-  UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] =
-      half_steps(sums.at[i], table->multiplier[i % blocks], table->right[i % blocks]);
+  if (__builtin_expect(any_left, 0)) {
+    UNROLLED
+    for (int i = 0; i < 4; ++i)
+      sums.at[i] = saturating_shift(sums.at[i], table->left[i % blocks]);
+  }
+  UNROLLED
+  for (int i = 0; i < 4; ++i)
+    sums.at[i] = half_steps(sums.at[i], table->multiplier[i % blocks], table->right[i % blocks]);
   return to_bytes(sums, &table->limits);
 }
 

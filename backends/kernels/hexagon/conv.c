@@ -15,29 +15,31 @@ static int is_padded(const sw_conv_axis *axis) {
 static void fill_offsets(int32_t *offsets, const sw_conv_params *p, const sw_conv_shape *s,
                          int32_t row_pitch, int32_t scale) {
   const int32_t down = s->h.dilation * row_pitch, across = s->w.dilation * s->in_channels * scale;
+  /* A run may cover several taps. These are the bytes left of it. */
   int32_t covered = 0;
-  NOT_UNROLLED for (int32_t row = 0; row < s->h.taps; ++row)
-      NOT_UNROLLED for (int32_t column = 0; column < s->w.taps; ++column, covered -= s->group_in) {
-    if (covered)
-      continue;
-    covered = p->run;
-    NOT_UNROLLED for (int32_t step = 0; step < s->steps; ++step) *offsets++ =
-        row * down + column * across + 4 * scale * step;
-  }
+  for (int32_t row = 0; row < s->h.taps; ++row)
+    for (int32_t column = 0; column < s->w.taps; ++column, covered -= s->group_in) {
+      if (covered)
+        continue;
+      covered = p->run;
+      NOT_UNROLLED
+      for (int32_t step = 0; step < s->steps; ++step)
+        *offsets++ = row * down + column * across + 4 * scale * step;
+    }
 }
 
 static void multiply_band(const sw_conv_params *p, const sw_conv_shape *s, strip *work,
                           const char *x, int32_t scale, int8_t *out, int is_first) {
   work->weights = p->weight.data;
-  NOT_UNROLLED for (int32_t group = 0; group < s->groups; ++group) {
+  for (int32_t group = 0; group < s->groups; ++group) {
     work->x = x + group * s->group_in * scale;
-    NOT_UNROLLED for (int32_t done = 0; done < s->group_out; done += work->channels) {
-      const int32_t count = work->channels = strip_channels(s->group_out - done);
+    for (int32_t done = 0; done < s->group_out; done += work->channels) {
+      const int32_t count = strip_channels(s->group_out - done);
       const lane_map map = {group * s->group_out + done, count, count <= NARROW_CHANNELS ? 2 : 1,
                             NARROW_CHANNELS};
       if (is_first || count != s->out_channels)
         fill_channels(&work->scratch->channels, p, map);
-      work->out = out + map.first;
+      work->out = out + map.first, work->channels = count;
       multiply_strip(work);
       work->weights += ((count + LANES - 1) >> 5) * work->steps;
     }
@@ -52,8 +54,8 @@ void sw_conv_hexagon(const sw_conv_params *p, int32_t begin, int32_t end, void *
   const int32_t pitch = (copies ? reach(&s.w, s.w.out) : s.w.in) * s.in_channels;
   const int32_t band = band_rows(s.h.out, s.w.out, copies ? s.h.stride * pitch * scale : 0);
 
-  int32_t *const offsets = (int32_t *)((tile_scratch *)scratch + 1), *const starts =
-                                                                         offsets + steps;
+  int32_t *const offsets = (int32_t *)((tile_scratch *)scratch + 1);
+  int32_t *const starts = offsets + steps;
   char *const copy = (char *)offsets + whole_lines(4 * (steps + band * s.w.out + NARROW_PIXELS));
   char *const words = slides ? copy + copy_room(reach(&s.h, band) * pitch) : copy;
   fill_offsets(offsets, p, &s, pitch * scale, scale);
@@ -67,8 +69,8 @@ void sw_conv_hexagon(const sw_conv_params *p, int32_t begin, int32_t end, void *
                 .any_left = shifts_left(p->shift.data, s.out_channels)};
   const char *image = p->x.data;
   int8_t *out = p->out.data;
-  NOT_UNROLLED for (int32_t n = 0; n < s.batch; ++n, image += s.h.in * s.w.in * s.in_channels) {
-    NOT_UNROLLED for (int32_t first = 0; first < s.h.out; first += band) {
+  for (int32_t n = 0; n < s.batch; ++n, image += s.h.in * s.w.in * s.in_channels) {
+    for (int32_t first = 0; first < s.h.out; first += band) {
       const int32_t rows = sw_min(band, s.h.out - first);
       if (work.pixels != rows * s.w.out)
         fill_starts(starts, rows, s.h.stride * pitch * scale, s.w.out,

@@ -34,17 +34,21 @@ SPECIALIZED void filter(const chunk *given, int skips) {
   const chunk c = *given;
   const int32_t skipped = skips ? c.skipped : 0;
   __builtin_assume(c.steps > 0 && (!skips || skipped > 0));
-  NOT_UNROLLED for (int32_t row = 0; row < c.rows; ++row) {
+  for (int32_t row = 0; row < c.rows; ++row) {
     const char *x = c.x + row * c.x_pitch;
-    NOT_UNROLLED for (int32_t at = 0; at < c.out_pitch; at += c.out_advance, x += c.x_advance) {
+    for (int32_t at = 0; at < c.out_pitch; at += c.out_advance, x += c.x_advance) {
       quad sums;
-      UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] = c.table->bias[i];
-      NOT_UNROLLED for (int32_t k = 0; k < 4 * c.steps; k += 4) {
+      UNROLLED
+      for (int i = 0; i < 4; ++i)
+        sums.at[i] = c.table->bias[i];
+      NOT_UNROLLED
+      for (int32_t k = 0; k < 4 * c.steps; k += 4) {
         const quad taps = interleave(
             load_tap(x + c.offsets[k], skipped), load_tap(x + c.offsets[k + 1], skipped),
             load_tap(x + c.offsets[k + 2], skipped), load_tap(x + c.offsets[k + 3], skipped));
-        UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] =
-            Q6_Vw_vrmpyacc_VwVbVb(sums.at[i], taps.at[i], c.weights[k + i]);
+        UNROLLED
+        for (int i = 0; i < 4; ++i)
+          sums.at[i] = Q6_Vw_vrmpyacc_VwVbVb(sums.at[i], taps.at[i], c.weights[k + i]);
       }
       const vector result = finish(sums, c.table, 4, c.any_left);
       const int32_t bytes = sw_min(c.bytes, c.out_pitch - at);
@@ -56,8 +60,8 @@ SPECIALIZED void filter(const chunk *given, int skips) {
   }
 }
 
-static __attribute__((noinline)) void filter_adjacent(const chunk *c) { filter(c, 0); }
-static __attribute__((noinline)) void filter_alternate(const chunk *c) { filter(c, 1); }
+OUT_OF_LINE void filter_adjacent(const chunk *c) { filter(c, 0); }
+OUT_OF_LINE void filter_alternate(const chunk *c) { filter(c, 1); }
 
 /* vdeal can drop every second pixel, if its size is a power of two. */
 static int32_t pixels_per_vector(int32_t channels, int32_t stride) {
@@ -69,16 +73,21 @@ static int32_t pixels_per_vector(int32_t channels, int32_t stride) {
 }
 
 static void fill_offsets(int32_t *offsets, const sw_conv_shape *s, int32_t pitch) {
-  UNROLLED for (int i = 1; i < 4; ++i) offsets[4 * s->steps - i] = 0;
-  NOT_UNROLLED for (int32_t row = 0; row < s->h.taps; ++row)
-      NOT_UNROLLED for (int32_t column = 0; column < s->w.taps; ++column) *offsets++ =
-          row * s->h.dilation * pitch + column * s->w.dilation * s->in_channels;
+  UNROLLED
+  for (int i = 1; i < 4; ++i)
+    offsets[4 * s->steps - i] = 0;
+  for (int32_t row = 0; row < s->h.taps; ++row) {
+    NOT_UNROLLED
+    for (int32_t column = 0; column < s->w.taps; ++column)
+      *offsets++ = row * s->h.dilation * pitch + column * s->w.dilation * s->in_channels;
+  }
 }
 
-static void fill_weights(vector *to, const sw_conv_params *p, int32_t steps, lane_map map) {
+OUT_OF_LINE void fill_weights(vector *to, const sw_conv_params *p, int32_t steps, lane_map map) {
   const word *from = (const word *)p->weight.data + map.first * steps;
-  NOT_UNROLLED for (int32_t k = 0; k < steps; ++k)
-      spread_words(to + 4 * k, from + k * LANES, steps * LANES, &map);
+  NOT_UNROLLED
+  for (int32_t k = 0; k < steps; ++k)
+    spread_words(to + 4 * k, from + k * LANES, steps * LANES, &map);
 }
 
 void sw_depthwise_hexagon(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
@@ -109,13 +118,13 @@ void sw_depthwise_hexagon(const sw_conv_params *p, int32_t begin, int32_t end, v
                 .skipped = pixels > 1 && stride == 2 ? channels : 0};
   const char *image = p->x.data;
   int8_t *out = p->out.data;
-  NOT_UNROLLED for (int32_t n = 0; n < s.batch; ++n, image += s.h.in * s.w.in * channels) {
-    NOT_UNROLLED for (int32_t first = 0; first < s.h.out; first += band) {
+  for (int32_t n = 0; n < s.batch; ++n, image += s.h.in * s.w.in * channels) {
+    for (int32_t first = 0; first < s.h.out; first += band) {
       const int32_t rows = sw_min(band, s.h.out - first);
       copy_band(copy, image, &s, first, rows, p->x_zero_point);
       work.rows = is_column ? 1 : rows;
       work.out_pitch = (is_column ? rows : s.w.out) * channels;
-      NOT_UNROLLED for (int32_t done = 0; done < channels; done += LINE) {
+      for (int32_t done = 0; done < channels; done += LINE) {
         const lane_map map = {done, sw_min(channels - done, LINE), pixels, channels};
         if (out == p->out.data || channels > LINE) {
           fill_channels(table, p, map);

@@ -18,15 +18,18 @@ SPECIALIZED void multiply(const sw_linear_params *p, int32_t first, int32_t coun
   vector excess = Q6_V_vzero();
   quad sums = {{excess, excess, excess, excess}};
   __builtin_assume(steps > 0);
-  NOT_UNROLLED for (int32_t k = 0; k < steps; ++k) {
+  NOT_UNROLLED
+  for (int32_t k = 0; k < steps; ++k) {
     excess = Q6_Vw_vrmpyacc_VwVubRb(excess, zero, x[k]);
-    UNROLLED for (int b = 0; b < blocks; ++b) sums.at[b] =
-        Q6_Vw_vrmpyacc_VwVubRb(sums.at[b], weights[b * steps + k], x[k]);
+    UNROLLED
+    for (int b = 0; b < blocks; ++b)
+      sums.at[b] = Q6_Vw_vrmpyacc_VwVubRb(sums.at[b], weights[b * steps + k], x[k]);
   }
   const word *bias = (const word *)p->bias.data + first;
   const word *multiplier = (const word *)p->multiplier.data + first;
   const quad shifts = widen(load_part((const int8_t *)p->shift.data + first, count));
-  UNROLLED for (int b = 0; b < blocks; ++b) {
+  UNROLLED
+  for (int b = 0; b < blocks; ++b) {
     const int is_last = b == blocks - 1;
     const int32_t at = b * LANES, bytes = 4 * (count - at);
     const vector offset = is_last ? load_part(bias + at, bytes) : load_unaligned(bias + at);
@@ -45,8 +48,8 @@ void sw_linear_row_hexagon(const sw_linear_params *p, int32_t begin, int32_t end
   SW_ASSERT_ALIGNED(p->x.data, 4);
   const int32_t channels = p->bias.shape.at[0];
   int32_t first = 0;
-  NOT_UNROLLED for (; channels - first > 3 * LANES; first += 4 * LANES)
-      multiply(p, first, sw_min(channels - first, 4 * LANES), 4);
-  NOT_UNROLLED for (; first < channels; first += LANES)
-      multiply(p, first, sw_min(channels - first, LANES), 1);
+  for (; channels - first > 3 * LANES; first += 4 * LANES)
+    multiply(p, first, sw_min(channels - first, 4 * LANES), 4);
+  for (; first < channels; first += LANES)
+    multiply(p, first, sw_min(channels - first, LANES), 1);
 }

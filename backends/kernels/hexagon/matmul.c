@@ -9,23 +9,26 @@ sw_plan sw_matmul_hexagon_plan(const sw_matmul_params *p) {
   return sw_work(1, 0);
 }
 
-static void pack_strip(const sw_matmul_params *p, const sw_product_shape *s, const int8_t *b,
-                       const strip *work, vector *weights) {
+OUT_OF_LINE void pack_strip(const sw_matmul_params *p, const sw_product_shape *s, const int8_t *b,
+                            const strip *work, vector *weights) {
   const int32_t steps = work->steps, count = work->channels;
   const vector zero = Q6_Vb_vsplat_R(work->stored_zero);
   const vector is_column = Q6_Q_vsetq2_R(count);
   const vector padding = Q6_V_vsplat_R(-4 * steps * work->stored_zero);
   quad totals = {{padding, padding, padding, padding}};
-  NOT_UNROLLED for (int32_t k = 0; k < steps; ++k) {
+  NOT_UNROLLED
+  for (int32_t k = 0; k < steps; ++k) {
     vector rows[4];
-    UNROLLED for (int i = 0; i < 4; ++i) {
+    UNROLLED
+    for (int i = 0; i < 4; ++i) {
       rows[i] = zero;
       if (4 * k + i < s->depth)
         rows[i] = Q6_V_vmux_QVV(is_column,
                                 to_unsigned(load_part(b + (4 * k + i) * s->columns, count)), zero);
     }
     const quad packed = interleave(rows[0], rows[1], rows[2], rows[3]);
-    UNROLLED for (int i = 0; i < 4; ++i) {
+    UNROLLED
+    for (int i = 0; i < 4; ++i) {
       if (i * LANES < count)
         weights[i * steps + k] = packed.at[i];
       totals.at[i] = Q6_Vw_vrmpyacc_VwVubRb(totals.at[i], packed.at[i], 0x01010101);
@@ -33,13 +36,16 @@ static void pack_strip(const sw_matmul_params *p, const sw_product_shape *s, con
   }
   vector *bias = work->scratch->channels.bias;
   const int32_t negated = both_halves(-p->a_zero_point);
-  UNROLLED for (int i = 0; i < 4; ++i) bias[i] = Q6_Vw_vmpyi_VwRh(totals.at[i], negated);
+  UNROLLED
+  for (int i = 0; i < 4; ++i)
+    bias[i] = Q6_Vw_vmpyi_VwRh(totals.at[i], negated);
   if (count <= NARROW_CHANNELS)
     bias[0] = Q6_V_lo_W(Q6_W_vshuff_VVR(bias[0], bias[0], LINE / 2));
 }
 
 static void fill_factors(channel_table *table, const sw_matmul_params *p) {
-  UNROLLED for (int i = 0; i < 4; ++i) {
+  UNROLLED
+  for (int i = 0; i < 4; ++i) {
     table->multiplier[i] = Q6_V_vsplat_R(p->multiplier);
     table->left[i] = left_shift_of(Q6_V_vsplat_R(p->shift));
     table->right[i] = right_shift_of(Q6_V_vsplat_R(p->shift));
@@ -56,10 +62,13 @@ void sw_matmul_hexagon(const sw_matmul_params *p, int32_t begin, int32_t end, vo
 
   vector *const weights = (vector *)((tile_scratch *)scratch + 1);
   const int32_t blocks = (strip_channels(s.columns) + LANES - 1) >> 5;
-  int32_t *const offsets = (int32_t *)(weights + blocks * steps), *const starts = offsets + steps;
+  int32_t *const offsets = (int32_t *)(weights + blocks * steps);
+  int32_t *const starts = offsets + steps;
   char *const copy = (char *)offsets + whole_lines(4 * (steps + band + NARROW_PIXELS));
   char *const words = copy + copy_room(band * s.depth);
-  NOT_UNROLLED for (int32_t k = 0; k < steps; ++k) offsets[k] = 4 * scale * k;
+  NOT_UNROLLED
+  for (int32_t k = 0; k < steps; ++k)
+    offsets[k] = 4 * scale * k;
 
   strip work = {.starts = starts,
                 .offsets = offsets,
@@ -71,14 +80,14 @@ void sw_matmul_hexagon(const sw_matmul_params *p, int32_t begin, int32_t end, vo
                 .any_left = p->shift < 1};
   fill_factors(&work.scratch->channels, p);
   const int32_t matrices = sw_product(&p->out.shape, 0, p->out.shape.count - 2);
-  NOT_UNROLLED for (int32_t n = 0; n < matrices; ++n) {
+  for (int32_t n = 0; n < matrices; ++n) {
     const char *a = (const char *)p->a.data + sw_matrix_of(&p->a, &p->out, n) * s.rows * s.depth;
     const int8_t *b =
         (const int8_t *)p->b.data + sw_matrix_of(&p->b, &p->out, n) * s.depth * s.columns;
-    NOT_UNROLLED for (int32_t done = 0; done < s.columns; done += work.channels) {
+    for (int32_t done = 0; done < s.columns; done += work.channels) {
       work.channels = strip_channels(s.columns - done);
       pack_strip(p, &s, b + done, &work, weights);
-      NOT_UNROLLED for (int32_t first = 0; first < s.rows; first += band) {
+      for (int32_t first = 0; first < s.rows; first += band) {
         const int32_t rows = sw_min(band, s.rows - first);
         if (work.pixels != rows)
           fill_starts(starts, rows, s.depth * scale, 1, 0);

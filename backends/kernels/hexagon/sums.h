@@ -13,18 +13,22 @@ static inline quad start_sums(int32_t count, int32_t zero_point) {
 
 static inline quad add_pixels(quad sums, const int8_t *x, int32_t count, int32_t pitch,
                               int32_t channels) {
-  NOT_UNROLLED for (int32_t pixel = 0; pixel < count; ++pixel, x += pitch) {
+  NOT_UNROLLED
+  for (int32_t pixel = 0; pixel < count; ++pixel, x += pitch) {
     const vector values = to_unsigned(load_part(x, channels));
-    UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] =
-        Q6_Vw_vrmpyacc_VwVubRb(sums.at[i], values, 1 << 8 * i);
+    UNROLLED
+    for (int i = 0; i < 4; ++i)
+      sums.at[i] = Q6_Vw_vrmpyacc_VwVubRb(sums.at[i], values, 1 << 8 * i);
   }
   return sums;
 }
 
 /* The rescaled sums, in the order of their channels. */
 static inline vector finish_sums(quad sums, sw_factor factor, const bounds *limits) {
-  UNROLLED for (int i = 0; i < 4; ++i) sums.at[i] =
-      half_steps_of(sums.at[i], Q6_V_vsplat_R(factor.multiplier), Q6_V_vsplat_R(factor.shift));
+  UNROLLED
+  for (int i = 0; i < 4; ++i)
+    sums.at[i] =
+        half_steps_of(sums.at[i], Q6_V_vsplat_R(factor.multiplier), Q6_V_vsplat_R(factor.shift));
   return Q6_Vb_vshuff_Vb(Q6_Vb_vshuff_Vb(to_bytes(sums, limits)));
 }
 

@@ -39,10 +39,14 @@ static inline void fill_starts(int32_t *starts, int32_t rows, int32_t row_pitch,
                                int32_t column_pitch) {
   if (columns == 1)
     columns = rows, column_pitch = row_pitch, rows = 1;
-  NOT_UNROLLED for (int32_t row = 0; row < rows; ++row)
-      NOT_UNROLLED for (int32_t column = 0; column < columns; ++column) *starts++ =
-          row * row_pitch + column * column_pitch;
-  UNROLLED for (int i = 0; i < NARROW_PIXELS - 1; ++i) starts[i] = 0;
+  for (int32_t row = 0; row < rows; ++row) {
+    NOT_UNROLLED
+    for (int32_t column = 0; column < columns; ++column)
+      *starts++ = row * row_pitch + column * column_pitch;
+  }
+  UNROLLED
+  for (int i = 0; i < NARROW_PIXELS - 1; ++i)
+    starts[i] = 0;
 }
 
 static inline int32_t word_at(const char *x, int32_t offset) {
@@ -55,16 +59,20 @@ SPECIALIZED void store_tile(const strip *s, int8_t *out, int32_t remaining, cons
                             int vectors, int32_t slot) {
   const int32_t pixels = vectors * LINE / slot;
   if (s->channels == slot && (slot == LINE || s->out_pitch == slot) && remaining >= pixels) {
-    UNROLLED for (int i = 0; i < vectors; ++i)
-        store_unaligned(out + i * (slot == LINE ? s->out_pitch : LINE), results[i]);
+    UNROLLED
+    for (int i = 0; i < vectors; ++i)
+      store_unaligned(out + i * (slot == LINE ? s->out_pitch : LINE), results[i]);
   } else if (slot == NARROW_CHANNELS && s->channels == slot / 2 && s->out_pitch == slot / 2) {
     const vector dense = Q6_V_lo_W(Q6_W_vdeal_VVR(results[0], results[0], -slot / 2));
     store_part(out, dense, sw_min(remaining, pixels) * (slot / 2));
   } else {
-    UNROLLED for (int i = 0; i < vectors; ++i) s->scratch->results[i] = results[i];
+    UNROLLED
+    for (int i = 0; i < vectors; ++i)
+      s->scratch->results[i] = results[i];
     const char *from = (const char *)s->scratch->results;
-    NOT_UNROLLED for (int32_t i = 0; i < sw_min(remaining, pixels); ++i)
-        store_part(out + i * s->out_pitch, load_unaligned(from + i * slot), s->channels);
+    NOT_UNROLLED
+    for (int32_t i = 0; i < sw_min(remaining, pixels); ++i)
+      store_part(out + i * s->out_pitch, load_unaligned(from + i * slot), s->channels);
   }
 }
 
@@ -73,25 +81,33 @@ SPECIALIZED void wide_tiles(const strip *given, int blocks) {
   const channel_table *table = &s.scratch->channels;
   const vector zero = Q6_Vb_vsplat_R(s.stored_zero);
   __builtin_assume(s.steps > 0);
-  NOT_UNROLLED for (int32_t first = 0; first < s.pixels; first += TILE_PIXELS) {
+  for (int32_t first = 0; first < s.pixels; first += TILE_PIXELS) {
     const char *x[TILE_PIXELS];
     vector sums[TILE_PIXELS][4], excess[TILE_PIXELS], results[4];
-    UNROLLED for (int i = 0; i < TILE_PIXELS; ++i) {
+    UNROLLED
+    for (int i = 0; i < TILE_PIXELS; ++i) {
       x[i] = s.x + s.starts[first + i];
       excess[i] = Q6_V_vzero();
-      UNROLLED for (int b = 0; b < blocks; ++b) sums[i][b] = table->bias[b];
+      UNROLLED
+      for (int b = 0; b < blocks; ++b)
+        sums[i][b] = table->bias[b];
     }
-    NOT_UNROLLED for (int32_t k = 0; k < s.steps; ++k) {
-      UNROLLED for (int i = 0; i < TILE_PIXELS; ++i) {
+    NOT_UNROLLED
+    for (int32_t k = 0; k < s.steps; ++k) {
+      UNROLLED
+      for (int i = 0; i < TILE_PIXELS; ++i) {
         const int32_t inputs = word_at(x[i], s.offsets[k]);
         excess[i] = Q6_Vw_vrmpyacc_VwVubRb(excess[i], zero, inputs);
-        UNROLLED for (int b = 0; b < blocks; ++b) sums[i][b] =
-            Q6_Vw_vrmpyacc_VwVubRb(sums[i][b], s.weights[b * s.steps + k], inputs);
+        UNROLLED
+        for (int b = 0; b < blocks; ++b)
+          sums[i][b] = Q6_Vw_vrmpyacc_VwVubRb(sums[i][b], s.weights[b * s.steps + k], inputs);
       }
     }
-    UNROLLED for (int v = 0; v < blocks; ++v) {
+    UNROLLED
+    for (int v = 0; v < blocks; ++v) {
       quad exact;
-      UNROLLED for (int j = 0; j < 4; ++j) {
+      UNROLLED
+      for (int j = 0; j < 4; ++j) {
         const int i = (4 * v + j) / blocks;
         exact.at[j] = Q6_Vw_vsub_VwVw(sums[i][j % blocks], excess[i]);
       }
@@ -102,22 +118,27 @@ SPECIALIZED void wide_tiles(const strip *given, int blocks) {
 }
 
 /* Two pixels share a vector from the correction on, so the table holds the channels twice. */
-static __attribute__((noinline)) void narrow_tiles(const strip *given) {
+OUT_OF_LINE void narrow_tiles(const strip *given) {
   const strip s = *given;
   const channel_table *table = &s.scratch->channels;
   __builtin_assume(s.steps > 0);
-  NOT_UNROLLED for (int32_t first = 0; first < s.pixels; first += NARROW_PIXELS) {
+  for (int32_t first = 0; first < s.pixels; first += NARROW_PIXELS) {
     const char *x[NARROW_PIXELS];
     vector sums[NARROW_PIXELS];
-    UNROLLED for (int i = 0; i < NARROW_PIXELS; ++i) {
+    UNROLLED
+    for (int i = 0; i < NARROW_PIXELS; ++i) {
       x[i] = s.x + s.starts[first + i];
       sums[i] = Q6_V_vzero();
     }
-    NOT_UNROLLED for (int32_t k = 0; k < s.steps; ++k)
-        UNROLLED for (int i = 0; i < NARROW_PIXELS; ++i) sums[i] =
-            Q6_Vw_vrmpyacc_VwVubRb(sums[i], s.weights[k], word_at(x[i], s.offsets[k]));
+    NOT_UNROLLED
+    for (int32_t k = 0; k < s.steps; ++k) {
+      UNROLLED
+      for (int i = 0; i < NARROW_PIXELS; ++i)
+        sums[i] = Q6_Vw_vrmpyacc_VwVubRb(sums[i], s.weights[k], word_at(x[i], s.offsets[k]));
+    }
     quad exact;
-    UNROLLED for (int j = 0; j < 4; ++j) {
+    UNROLLED
+    for (int j = 0; j < 4; ++j) {
       const vector_pair halves = Q6_W_vshuff_VVR(sums[2 * j + 1], sums[2 * j], LINE / 2);
       exact.at[j] =
           Q6_Vw_vadd_VwVw(Q6_Vw_vsub_VwVw(Q6_V_lo_W(halves), Q6_V_hi_W(halves)), table->bias[0]);
@@ -127,9 +148,9 @@ static __attribute__((noinline)) void narrow_tiles(const strip *given) {
   }
 }
 
-static __attribute__((noinline)) void one_block_tiles(const strip *s) { wide_tiles(s, 1); }
-static __attribute__((noinline)) void two_block_tiles(const strip *s) { wide_tiles(s, 2); }
-static __attribute__((noinline)) void four_block_tiles(const strip *s) { wide_tiles(s, 4); }
+OUT_OF_LINE void one_block_tiles(const strip *s) { wide_tiles(s, 1); }
+OUT_OF_LINE void two_block_tiles(const strip *s) { wide_tiles(s, 2); }
+OUT_OF_LINE void four_block_tiles(const strip *s) { wide_tiles(s, 4); }
 
 static inline void multiply_strip(const strip *s) {
   SW_ASSERT_ALIGNED(s->weights, LINE);

@@ -12,8 +12,11 @@
 
 /* For a function whose constant arguments choose a variant. */
 #define SPECIALIZED static inline __attribute__((always_inline))
+/* Inlined, its vectors would be spilled to the stack around the calls of its caller. */
+#define OUT_OF_LINE static __attribute__((noinline, unused))
 /* For a loop over an array that must stay in registers. */
 #define UNROLLED _Pragma("clang loop unroll(full)")
+/* Unrolling would only cost code and build time. */
 #define NOT_UNROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
 
 /* A vector's bytes, and its 32-bit lanes. */
@@ -83,7 +86,9 @@ static inline quad widen(vector bytes) {
 }
 
 static inline void store_quad(vector *to, quad words) {
-  UNROLLED for (int i = 0; i < 4; ++i) to[i] = words.at[i];
+  UNROLLED
+  for (int i = 0; i < 4; ++i)
+    to[i] = words.at[i];
 }
 
 #endif

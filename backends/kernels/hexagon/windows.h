@@ -19,7 +19,7 @@ typedef struct {
 typedef void window_function(void *context, const int8_t *x, span rows, span columns,
                              int32_t channels, int8_t *out);
 
-/* Axis 0 is the width. */
+/* The width is axis 0 from the end. */
 static inline pool_axis axis_of(const sw_pool *pool, int32_t from_end, int32_t pitch) {
   const int32_t i = pool->kernel->count - 1 - from_end, at = pool->x->shape.count - 2 - from_end;
   if (i < 0)
@@ -55,14 +55,14 @@ SPECIALIZED void for_each_window(const sw_pool *pool, window_function *function,
       sw_product(&pool->x->shape, 0, pool->x->shape.count - 1 - pool->kernel->count);
   const int8_t *image = pool->x->data;
   int8_t *out = pool->out->data;
-  NOT_UNROLLED for (int32_t n = 0; n < batch; ++n, image += h.in * h.pitch)
-      NOT_UNROLLED for (int32_t row = 0; row < h.out; ++row) {
-    const span rows = span_at(&h, row);
-    NOT_UNROLLED for (int32_t column = 0; column < w.out; ++column, out += channels) {
-      const span columns = span_at(&w, column);
-      function(context, image + rows.first + columns.first, rows, columns, channels, out);
+  for (int32_t n = 0; n < batch; ++n, image += h.in * h.pitch)
+    for (int32_t row = 0; row < h.out; ++row) {
+      const span rows = span_at(&h, row);
+      for (int32_t column = 0; column < w.out; ++column, out += channels) {
+        const span columns = span_at(&w, column);
+        function(context, image + rows.first + columns.first, rows, columns, channels, out);
+      }
     }
-  }
 }
 
 #endif
