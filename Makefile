@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 C_FILES = $(shell find backends examples -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install system-tools test demo bench conformance lint format
+.PHONY: install system-tools test demo bench conformance fuzz lint format
 
 install: $(READY)
 
@@ -30,6 +30,12 @@ bench: $(READY) system-tools
 
 conformance: $(READY)
 	$(BIN)/python -m stagewise.tools.conformance $(ARGS)
+
+# COUNT random models, from the seed FIRST on.
+COUNT ?= 1000
+FIRST ?= 0
+fuzz: $(READY) system-tools
+	$(BIN)/python -m stagewise.tools.fuzz --count $(COUNT) --first $(FIRST) $(ARGS)
 
 # mypy needs folders that match the import names, so it sees the checkout through a link.
 lint: $(READY)

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.utils import _pytree as pytree
 import stagewise.compiler as sw
 from stagewise.backends.errors import first_line
 from stagewise.tools.measure import sqnr
+from stagewise.tools.resumable import Verdict
 
 LEAST_SQNR = 20.0
 
@@ -21,14 +21,8 @@ INTEGER, FLOAT = "integer", "float"
 REFUSED = "refused"
 #: It falls short of eager mode, and compiling warned that it would.
 WARNED = "warned"
-#: Faults: it gives other numbers than eager mode, raises anything else, or kills the process.
-WRONG, FAILED, CRASHED = "wrong", "failed", "crashed"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    kind: str
-    detail: str = ""
+#: Faults: it gives other numbers than eager mode, or raises anything else.
+WRONG, FAILED = "wrong", "failed"
 
 
 @torch.no_grad()

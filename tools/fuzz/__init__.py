@@ -1,0 +1,1 @@
+"""The miscompilation hunt: seeded random models, each stage checked against the one before."""

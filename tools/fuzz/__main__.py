@@ -1,0 +1,5 @@
+import sys
+
+from stagewise.tools.fuzz.runner import main
+
+sys.exit(main())
