@@ -77,11 +77,13 @@ class Trace:
 Visit = Callable[[Node, Seen], Tensor | None]
 
 
-def held_by(node: Node) -> Held | None:
+def held_by(node: Node, unnamed: bool = False) -> Held | None:
     """A dequantize of PT2E's holds rounded values. Ours repeats the integers before it."""
     origin, value = origin_of(node), value_of(node)
     is_repeat = node.target in (*quantized.ALL_QUANTIZE, OPS["dequantize"].logical.overload)
-    if is_repeat or not origin.value or not isinstance(value, Tensor) or node.op == "call_module":
+    if is_repeat or not isinstance(value, Tensor) or node.op in ("call_module", "output"):
+        return None
+    if not origin.value and not unnamed:
         return None
     if value.is_floating_point():
         return replace(origin, affine=quantized.affine_of(node, quantized.DEQUANTIZE))
@@ -89,10 +91,11 @@ def held_by(node: Node) -> Held | None:
 
 
 class GraphRunner(Interpreter):
-    """It has its own copy of the module, so its own state."""
+    """It has its own copy of the module, so its own state. With `unnamed` it also sees the steps on
+    the way to the model's tensors, whose key is empty."""
 
     def __init__(
-        self, module: GraphModule, signature: Signature, *, unobserved: bool = False
+        self, module: GraphModule, signature: Signature, *, unobserved: bool = False, unnamed: bool = False
     ) -> None:
         module = fresh_copy(module).eval()
         for node in observer_nodes(module) if unobserved else ():
@@ -100,7 +103,7 @@ class GraphRunner(Interpreter):
             module.graph.erase_node(node)
         super().__init__(module)
         self.signature, self.extra_traceback = signature, False
-        self._held = {node: held_by(node) for node in module.graph.nodes}
+        self._held = {node: held_by(node, unnamed) for node in module.graph.nodes}
         self._mutates = any(getattr(schema_of(node), "is_mutable", False) for node in self._held)
         # Dequantizing weights would be most of each call.
         self._constants: dict[Node, Any] = {}

@@ -38,6 +38,7 @@ REWRITES = (
     movement.pieces_to_slices,
     movement.expand_to_repeat,
     movement.name_padding,
+    movement.crop_before_wrapping,
     movement.replicate_before_max_pool,
     movement.transposes_to_permute,
     movement.views_to_reshape,

@@ -154,6 +154,16 @@ def name_padding(node: Node, editor: Editor) -> Node:
     return editor.call(aten.pad.default, x, amounts, _PADS[node.target], *map(float, fill))
 
 
+@rewrite(aten.pad.default)
+def crop_before_wrapping(node: Node, editor: Editor) -> Node | None:
+    """Circular padding wraps around what its negative amounts leave."""
+    x, amounts, mode, _ = call_of(node).args.values()
+    if mode != "circular" or not all(isinstance(n, int) for n in amounts) or min(amounts) >= 0:
+        return None
+    cropped = editor.call(aten.pad.default, x, [min(n, 0) for n in amounts])
+    return editor.call(aten.pad.default, cropped, [max(n, 0) for n in amounts], mode)
+
+
 @rewrite(aten.max_pool1d.default, aten.max_pool2d.default, aten.max_pool3d.default)
 def replicate_before_max_pool(node: Node, editor: Editor) -> Node | None:
     """Padding that is meant never to be the maximum would ruin the range. A window that reaches

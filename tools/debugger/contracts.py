@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from stagewise.backends.ops import OPS
 from stagewise.backends.report import describe_place
 from stagewise.compiler import Converted, Decomposed
 from stagewise.compiler.graph import quantized
@@ -16,6 +17,7 @@ from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import calls, is_static
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
+from stagewise.compiler.stage import Stage
 from stagewise.tools.measure import Noise
 from stagewise.tools.tracing import Call, GraphRunner, Seen, Trace, runner_of
 
@@ -85,6 +87,20 @@ def _one_step(seen: Seen, expected: Tensor) -> str | None:
     return _in_steps(1, seen, expected)
 
 
+def _twin(seen: Seen, earlier: Trace) -> Seen | None:
+    """A step on the way to one of the model's tensors has no name, but its error would grow
+    in the ops after it. So it is found by its grid and its shape, and then by its values."""
+    if not seen.held.affine or (seen.op in OPS and OPS[seen.op].moves_data):
+        return None
+    alike = (
+        each
+        for each in earlier.values
+        if (each.key, each.held.affine) == ("", seen.held.affine)
+        and each.stored.shape == seen.stored.shape
+    )
+    return min(alike, key=lambda each: float((each.real - seen.real).abs().sum()), default=None)
+
+
 @dataclass(frozen=True)
 class _Check:
     stage: str
@@ -99,7 +115,9 @@ class _Check:
 
         def feed(node: Node, seen: Seen) -> Tensor | None:
             nonlocal exact
-            other = known.get((seen.key, seen.held.affine))
+            other = known.get((seen.key, seen.held.affine)) if seen.key else None
+            if not seen.key and (twin := _twin(seen, earlier)) and not self.rule(seen, twin.real):
+                other = twin
             if other is None or other.real.shape != seen.real.shape:
                 exact &= seen.op not in (*_WIDER, *_WIDER_IN_INT16) or self.rule is not _one_step
                 return None
@@ -126,24 +144,27 @@ def first_mismatch(
     def run(subject: Any) -> Any:
         return runner_of(subject, decomposed.signature, "debug")
 
+    def run_all(stage: Stage) -> GraphRunner:
+        return GraphRunner(stage.module, stage.signature, unnamed=True)
+
     def check(
-        stage: str, reference: Any, checked: GraphRunner, rule: Rule
+        stage: str, reference: Callable[[Call], Trace], checked: GraphRunner, rule: Rule
     ) -> Iterator[StageMismatch]:
-        each = _Check(stage, run(reference), checked, rule)
+        each = _Check(stage, reference, checked, rule)
         for call in samples:
             yield from each.mismatches(call)
 
     def mismatches() -> Iterator[StageMismatch]:
-        yield from check("decompose", model, run(decomposed), _same)
-        yield from check("annotate", decomposed, run(annotated), _same)
+        yield from check("decompose", run(model), run(decomposed), _same)
+        yield from check("annotate", run(decomposed), run(annotated), _same)
         unrounded = fresh_copy(converted.module)
         yield from _restore_weights(unrounded, decomposed, converted)
         _skip_rounding(unrounded)
-        yield from check("convert", decomposed, GraphRunner(unrounded, converted.signature), _same)
-        yield from check("fuse", converted, run(fused), _one_step)
-        yield from check("lower", fused, run(lowered), _same_but_for_rows)
+        yield from check("convert", run(decomposed), GraphRunner(unrounded, converted.signature), _same)
+        yield from check("fuse", run_all(converted), run_all(fused), _one_step)
+        yield from check("lower", run(fused), run(lowered), _same_but_for_rows)
         # Kernels cannot be fed, so here the stage before is fed their values.
-        yield from check("serialize", program, run(lowered), _same_but_for_rows)
+        yield from check("serialize", run(program), run(lowered), _same_but_for_rows)
 
     return next(mismatches(), None)
 
