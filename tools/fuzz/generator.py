@@ -82,7 +82,7 @@ def shapes_in(case: Case) -> dict[str, Shape] | None:
             if sum(x.numel() for x in model.parameters()) > _MOST_WEIGHTS:
                 return None
             runs = [model(*case.setup.draw(0, end)) for end in ends]
-    except (RuntimeError, ValueError, IndexError, AssertionError, TypeError):
+    except Exception:  # torch has no one type for a layer that does not fit.
         return None
     for values in runs:
         for x, example in zip(values, runs[-1], strict=True):
