@@ -95,7 +95,12 @@ class GraphRunner(Interpreter):
     the way to the model's tensors, whose key is empty."""
 
     def __init__(
-        self, module: GraphModule, signature: Signature, *, unobserved: bool = False, unnamed: bool = False
+        self,
+        module: GraphModule,
+        signature: Signature,
+        *,
+        unobserved: bool = False,
+        unnamed: bool = False,
     ) -> None:
         module = fresh_copy(module).eval()
         for node in observer_nodes(module) if unobserved else ():

@@ -3,6 +3,10 @@
 With n values, `spread = n * sum(x**2) - sum(x)**2` is exact, and a normalized value is
 `(n * x - sum(x)) / sqrt(spread)`. That is rounded to 16 fraction bits, weighted at 8 bits finer
 than the result, and rounded again after the bias.
+
+Epsilon is `epsilon * 2**epsilon_shift` in the units of the spread. A small one has fraction bits,
+which matter in a row that spans few steps. A large one makes every normalized value small, and
+those then keep more than 16 fraction bits.
 """
 
 import math
@@ -11,11 +15,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stagewise.backends.arithmetic import INT32_MAX, fixed_points, rescale, round_shift, saturate
+from stagewise.backends.arithmetic import (
+    INT32_MAX,
+    SPANS,
+    fixed_points,
+    rescale,
+    round_shift,
+    saturate,
+)
 from stagewise.backends.ops._declaration import CLAMPS, Arguments, Form, Op, Role, aten, same_shape
 from stagewise.backends.ops._match import Call, Match
 
 MOST_VALUES = 16384
+_MOST_EPSILON, _MOST_EPSILON_FRACTION = 2.0**59, 20
 
 _SCALED = {"input": Role.OBSERVED, "weight": Role.CONSTANT}
 
@@ -31,23 +43,46 @@ def _arguments(match: Match) -> Arguments:
     count, scale = math.prod(call["normalized_shape"]), match.output.scale
     weight = torch.ones(count) if call["weight"] is None else match.constant("weight").flatten()
     bias = torch.zeros(count) if call.args.get("bias") is None else match.constant("bias").flatten()
-    multiplier, shift = fixed_points(weight.double() / scale * 2.0 ** (8 - 16))
     eps = torch.finfo(torch.float32).eps if call["eps"] is None else call["eps"]
-    epsilon = min(max(round(eps * (count / x.scale) ** 2), 1), 2**59)
-    epsilon_shift = max(epsilon.bit_length() - 30, 0)
+    eps *= (count / x.scale) ** 2
+    epsilon, epsilon_shift = _epsilon(min(eps, _MOST_EPSILON), count, x.affine.bits)
+    # Beside so large an epsilon the spread is nothing, and the rest of it is a plain factor.
+    factor = max(eps / _MOST_EPSILON, 1) ** -0.5 / scale
+    fraction = _fraction_bits(epsilon, epsilon_shift, count, x.affine.bits)
+    multiplier, shift = fixed_points(weight.double() * factor * 2.0 ** (8 - fraction))
     return {
         **{"x": x.node, "multiplier": multiplier, "shift": shift},
         "bias": (bias.double() / scale * 2**8).round().clamp(-INT32_MAX, INT32_MAX).int(),
         **{"axes": len(call["normalized_shape"]), "centred": "bias" in call.args},
-        **{"epsilon": epsilon >> epsilon_shift, "epsilon_shift": epsilon_shift},
+        **{"epsilon": epsilon, "epsilon_shift": epsilon_shift},
         **{"x_zero_point": x.zero_point, **match.output_arguments()},
     }
 
 
+def _epsilon(real: float, count: int, bits: int) -> tuple[int, int]:
+    """In 30 bits. A negative shift is even, and leaves room to shift any spread left by as much."""
+    if (shift := math.frexp(real)[1] - 30) < 0:
+        room = max(60 - ((count * SPANS[bits]) ** 2).bit_length(), 0)
+        shift = -(min(-shift, room, _MOST_EPSILON_FRACTION) // 2 * 2)
+    return max(int(real * 2.0**-shift), 1), shift
+
+
+def _fraction_bits(epsilon: int, shift: int, count: int, bits: int) -> int:
+    """Of a normalized value: one more for each halving that epsilon is sure to cause."""
+    whole, bound, fraction = (
+        epsilon << max(shift, 0) >> max(-shift, 0),
+        count**2 << 2 * bits - 8,
+        16,
+    )
+    while bound < whole:
+        bound, fraction = bound << 2, fraction + 1
+    return fraction
+
+
 def _inverse_root(spread: int) -> tuple[int, int]:
-    """2**16 / sqrt(spread), as a multiplier and a right shift."""
+    """1 / sqrt(spread), as a multiplier and a right shift."""
     doublings = max(62 - spread.bit_length(), 0) // 2
-    return 2**60 // math.isqrt(spread << 2 * doublings), 60 - 16 - doublings
+    return 2**60 // math.isqrt(spread << 2 * doublings), 60 - doublings
 
 
 def _reference(
@@ -64,11 +99,11 @@ def _reference(
     rows = x.long().reshape(-1, len(bias)) - x_zero_point
     sums = rows.sum(1, keepdim=True) * centred
     spreads = len(bias) * rows.square().sum(1, keepdim=True) - sums.square()
-    roots = [
-        _inverse_root(spread + (epsilon << epsilon_shift)) for spread in spreads.flatten().tolist()
-    ]
+    finer, added = max(-epsilon_shift, 0), epsilon << max(epsilon_shift, 0)
+    roots = [_inverse_root((spread << finer) + added) for spread in spreads.flatten().tolist()]
+    fraction = _fraction_bits(epsilon, epsilon_shift, len(bias), 8 * x.element_size())
     inverses, bits = torch.tensor(roots).split(1, 1)
-    normal = round_shift((len(bias) * rows - sums) * inverses, bits)
+    normal = round_shift((len(bias) * rows - sums) * inverses, bits - finer // 2 - fraction)
     steps = round_shift(rescale(normal, multiplier, shift) + bias, 8).reshape(x.shape)
     return saturate(steps, output["out_zero_point"], output["low"], output["high"])
 

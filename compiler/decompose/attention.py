@@ -26,6 +26,10 @@ from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import is_dynamic, size_arguments
 
+#: A fill replaces a score, but a mask is added to it. Added to this, nothing of a score is left, so
+#: a row that is all filled still gives equal weights.
+_SWAMPS = -1e30
+
 
 @rewrite(aten.scaled_dot_product_attention.default)
 def split_attention(node: Node, editor: Editor) -> Node:
@@ -157,7 +161,7 @@ def _filled(scores: Any, scale: float, mask: Any, fill: Any, where: bool) -> Any
     fill = _number(fill) or 0
     # Past this, a score's weight is zero in float32 too.
     hides = is_tensor(scores) and fill <= MASKED and fill * scale <= -200
-    return (scores, scale, _Mask(mask, min(fill * scale, MASKED), where)) if hides else None
+    return (scores, scale, _Mask(mask, min(fill * scale, _SWAMPS), where)) if hides else None
 
 
 def _is_computed(node: Node) -> bool:

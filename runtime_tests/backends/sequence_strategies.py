@@ -105,7 +105,7 @@ def norm(draw):
         **{"bias": torch.randint(-9000, 9000, (count,)).int(), "centred": draw(st.booleans())},
         **{
             "epsilon": draw(st.integers(1, 2**30 - 1)),
-            "epsilon_shift": draw(st.just(0) | st.integers(0, 29)),
+            "epsilon_shift": draw(st.sampled_from((0, -2, -10)) | st.integers(0, 29)),
         },
         **{"x_zero_point": draw.zero_point(), **output(draw)},
     }

@@ -14,7 +14,7 @@ from stagewise.compiler import Converted, Decomposed
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.modules import fresh_copy
-from stagewise.compiler.graph.nodes import calls, is_static
+from stagewise.compiler.graph.nodes import calls, is_static, value_of
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.stage import Stage
@@ -82,15 +82,27 @@ def _same_but_for_rows(seen: Seen, expected: Tensor) -> str | None:
 
 def _one_step(seen: Seen, expected: Tensor) -> str | None:
     is_wide = seen.held.affine and seen.held.affine.bits == 16
-    if seen.op in _WIDER or (is_wide and seen.op in _WIDER_IN_INT16):
+    problem = _in_steps(1, seen, expected)
+    if problem and seen.op == "recurrent":
+        return _within(_APPROXIMATED, *_unclipped(seen, expected))
+    if problem and (seen.op in _WIDER or (is_wide and seen.op in _WIDER_IN_INT16)):
         return _within(_APPROXIMATED, expected, seen.real)
-    return _in_steps(1, seen, expected)
+    return problem
+
+
+def _unclipped(seen: Seen, expected: Tensor) -> tuple[Tensor, Tensor]:
+    """The sequences whose state stays in its range. `Converted` clips only the states that it
+    gives out, but the integer op also goes on from the clipped ones."""
+    assert seen.held.affine
+    peaks = seen.held.affine.quantize(expected).abs().amax((0, 2))
+    inside = peaks < seen.held.affine.high
+    return expected[:, inside], seen.real[:, inside]
 
 
 def _twin(seen: Seen, earlier: Trace) -> Seen | None:
     """A step on the way to one of the model's tensors has no name, but its error would grow
     in the ops after it. So it is found by its grid and its shape, and then by its values."""
-    if not seen.held.affine or (seen.op in OPS and OPS[seen.op].moves_data):
+    if not seen.real.is_floating_point() or (seen.op in OPS and OPS[seen.op].moves_data):
         return None
     alike = (
         each
@@ -116,8 +128,9 @@ class _Check:
         def feed(node: Node, seen: Seen) -> Tensor | None:
             nonlocal exact
             other = known.get((seen.key, seen.held.affine)) if seen.key else None
-            if not seen.key and (twin := _twin(seen, earlier)) and not self.rule(seen, twin.real):
-                other = twin
+            if not seen.key and (twin := _twin(seen, earlier)):
+                # Another op's may be a mere lookalike. Then the next named value is the judge.
+                other = twin if seen.op in _WIDER or not self.rule(seen, twin.real) else None
             if other is None or other.real.shape != seen.real.shape:
                 exact &= seen.op not in (*_WIDER, *_WIDER_IN_INT16) or self.rule is not _one_step
                 return None
@@ -160,7 +173,9 @@ def first_mismatch(
         unrounded = fresh_copy(converted.module)
         yield from _restore_weights(unrounded, decomposed, converted)
         _skip_rounding(unrounded)
-        yield from check("convert", run(decomposed), GraphRunner(unrounded, converted.signature), _same)
+        yield from check(
+            "convert", run(decomposed), GraphRunner(unrounded, converted.signature), _same
+        )
         yield from check("fuse", run_all(converted), run_all(fused), _one_step)
         yield from check("lower", run(fused), run(lowered), _same_but_for_rows)
         # Kernels cannot be fed, so here the stage before is fed their values.
@@ -247,16 +262,8 @@ def _as_equalized(
                 wanted.shape
             )
         return wanted, allowed
-    if affine := quantized.affine_of(x, quantized.DEQUANTIZE):
-        reach, filters = (
-            (affine.high - affine.low) * affine.scale,
-            pattern.op.weights.filters(pattern.call, evaluate(weight)),
-        )
-        allowed = (
-            allowed
-            + reach
-            * filters[0].numel()
-            * filters.flatten(1).abs().amax(1).clamp(min=filters.abs().max() / 2)
-            / 254
-        )
+    affine = quantized.affine_of(x, quantized.DEQUANTIZE)
+    if affine and (steps := quantized.filter_scales(pattern, weight)) is not None:
+        taps = value_of(weight).numel() // len(steps)
+        allowed = allowed + (affine.high - affine.low) * affine.scale * taps * steps.float() / 2
     return wanted, allowed

@@ -13,7 +13,6 @@ from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 import stagewise.compiler as sw
-from stagewise.backends.errors import first_line
 from stagewise.backends.ops import op_of
 from stagewise.compiler.shorthands import run_stages
 from stagewise.tools.debugger.contracts import first_mismatch
@@ -29,7 +28,8 @@ REFUSED = "refused"
 WRONG, FAILED = "wrong", "failed"
 SOUND = (FLOAT, INTEGER, EMULATED, REFUSED)
 
-_LIMITS = ("cannot stay dynamic",)
+#: Both are ops of torch's that hold for only some of a dynamic axis's sizes.
+_LIMITS = ("cannot stay dynamic", "Constraints violated")
 
 
 def judge(model: nn.Module, setup: Setup) -> Verdict:
@@ -37,7 +37,8 @@ def judge(model: nn.Module, setup: Setup) -> Verdict:
         return check(model, setup)
     except Exception as error:
         is_limit = isinstance(error, sw.CompileError) and any(x in str(error) for x in _LIMITS)
-        return Verdict(REFUSED if is_limit else FAILED, first_line(error))
+        detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        return Verdict(REFUSED if is_limit else FAILED, detail)
 
 
 @torch.no_grad()

@@ -9,8 +9,13 @@ const char *sw_norm_check(const sw_norm_params *p, sw_ints *shape) {
                  sw_product(shape, shape->count - p->axes, shape->count) == length &&
                  sw_elements(&p->multiplier) == length && sw_elements(&p->shift) == length,
              "there must be one multiplier, shift and bias for each of at most 16384 values");
-  SW_REQUIRE(p->epsilon > 0 && p->epsilon_shift >= 0 && p->epsilon_shift <= 30,
+  SW_REQUIRE(p->epsilon > 0 && p->epsilon_shift >= -20 && p->epsilon_shift <= 30,
              "epsilon is out of range");
+  const int32_t spread_bits = p->x.element_bytes == 1 ? 16 : 30;
+  SW_REQUIRE(p->epsilon_shift >= 0 ||
+                 (p->epsilon_shift % 2 == 0 &&
+                  length * length <= (int64_t)1 << (60 - spread_bits + p->epsilon_shift)),
+             "epsilon has an odd number of fraction bits, or too many for so long a row");
   return sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high);
 }
 
@@ -32,6 +37,12 @@ void sw_norm_portable(const sw_norm_params *p, int32_t begin, int32_t end, void 
   const int32_t length = sw_elements(&p->bias), *multiplier = p->multiplier.data,
                 *bias = p->bias.data;
   const int8_t *shift = p->shift.data;
+  const int32_t finer = p->epsilon_shift < 0 ? -p->epsilon_shift : 0;
+  const int64_t epsilon = (int64_t)p->epsilon << (p->epsilon_shift + finer);
+  int32_t fraction = 16;
+  for (int64_t bound = (int64_t)length * length << (16 * p->x.element_bytes - 8);
+       bound < epsilon >> finer; bound <<= 2)
+    ++fraction;
   (void)scratch;
   for (int32_t row = begin; row < end; ++row) {
     const sw_values x = sw_values_at(&p->x, row * length),
@@ -42,8 +53,8 @@ void sw_norm_portable(const sw_norm_params *p, int32_t begin, int32_t end, void 
       sum += value, squares += value * value;
     }
     sum = p->centred ? sum : 0;
-    int64_t spread = length * squares - sum * sum + ((int64_t)p->epsilon << p->epsilon_shift);
-    int32_t bits = 60 - 16;
+    int64_t spread = ((length * squares - sum * sum) << finer) + epsilon;
+    int32_t bits = 60 - finer / 2 - fraction;
     for (; spread < (int64_t)1 << 60; spread <<= 2)
       --bits;
     const int64_t inverse = inverse_root((uint64_t)spread);

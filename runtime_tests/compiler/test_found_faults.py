@@ -1,0 +1,65 @@
+"""Reduced models from `make fuzz`. Each once showed a fault, which its test is named after."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from runtime_tests.support import Apply, plain
+from stagewise.tools.fuzz.case import Input, Setup
+from stagewise.tools.fuzz.verdicts import FLOAT, INTEGER, check
+from stagewise.tools.fuzz.weights import filled
+
+
+def assert_sound(model, *inputs, kind=INTEGER, **options):
+    inputs = tuple(x if isinstance(x, Input) else Input(x) for x in inputs)
+    verdict = check(model.eval(), Setup(inputs, **options))
+    assert verdict.kind == kind, verdict.detail
+
+
+def test_a_float_pad_crops():
+    model = plain(lambda x: F.pad(x, (-1, 2, 1, -2, -1, 0), value=0.5))
+    assert_sound(model, (2, 4, 3), scheme="float", kind=FLOAT)
+
+
+def test_a_circular_pad_that_crops_is_integer():
+    assert_sound(plain(lambda x: F.pad(x.tanh(), (-1, 2, 1, -1), "circular")), (1, 2, 4, 5))
+
+
+def test_the_error_of_an_unnamed_step_is_not_laid_on_the_next_op():
+    gru = filled(nn.GRU(7, 8, bidirectional=True))
+    assert_sound(Apply(lambda m, x: m.gru(x)[1], gru=gru), (1, 65, 7))
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+def test_a_row_that_is_all_filled_has_equal_weights(fill):
+    model = plain(lambda x, mask: x.masked_fill(mask, fill).softmax(-1))
+    inputs = Input((16, 3), "large"), Input((16, 3), "mask")
+    assert_sound(model, *inputs, scheme="float", kind=FLOAT)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize("layer", [nn.LayerNorm(2), nn.RMSNorm(3)], ids=["layer", "rms"])
+@pytest.mark.parametrize("gain", [1, 1e-7], ids=["rows of few steps", "epsilon is all"])
+def test_a_norm_keeps_its_epsilon_exact(scheme, layer, gain):
+    model = Apply(lambda m, x: m.norm(x**5 * gain), norm=layer)
+    assert_sound(model, (200, *layer.normalized_shape), scheme=scheme)
+
+
+def test_the_error_of_an_unnamed_float_step_is_not_laid_on_the_next_op():
+    model = Apply(lambda m, x: m.cell(x)[0].repeat(1, 2), cell=filled(nn.LSTMCell(9, 1)))
+    assert_sound(model, (4, 9), scheme="int8_dynamic", kind=FLOAT)
+
+
+def test_a_quiet_filter_has_its_bias_corrected_for_the_shared_step():
+    model = nn.Sequential(nn.Linear(1, 2))
+    model[0].weight.data = torch.tensor([[1.0], [0.49 / 127]])
+    model = Apply(lambda m, x: m.layer(x * 0 + 5), layer=model)
+    assert_sound(model, (1, 1), scheme="int8_per_tensor", samples=16)
+
+
+def test_a_recurrent_state_past_its_range_is_no_mismatch():
+    lstm = filled(nn.LSTM(7, 3))
+    lstm.bias_ih_l0.data.fill_(4)
+    model = Apply(lambda m, x: m.lstm(x)[0], lstm=lstm)
+    assert_sound(model, Input((1, 2, 7), dynamic=(0, 1, 6)))
