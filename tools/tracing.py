@@ -27,7 +27,7 @@ from stagewise.compiler.annotate.samples import as_samples, calls_for
 from stagewise.compiler.decompose.capture import capture, eval_mode
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.modules import fresh_copy, inputs_of
-from stagewise.compiler.graph.nodes import is_input, op_name, schema_of, value_of
+from stagewise.compiler.graph.nodes import attribute, is_input, op_name, schema_of, value_of
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import Stage
@@ -156,6 +156,8 @@ class ModelRunner:
     def __init__(self, model: Any, signature: Signature) -> None:
         self._model, self.signature = model, in_float(signature)
         self._runners: dict[Any, GraphRunner] = {}
+        #: As the latest call left it, in whichever capture that ran.
+        self._state: dict[Any, Tensor] = {}
 
     def __call__(self, call: Call) -> Trace:
         args, kwargs = self.signature.scatter([x.clone() for x in call])
@@ -164,8 +166,12 @@ class ModelRunner:
         if shapes not in self._runners:
             self._runners[shapes] = GraphRunner(*capture_quietly(self._model, args, kwargs))
         runner = self._runners[shapes]
+        state = _written_buffers(runner)
+        for name in state.keys() & self._state.keys():
+            state[name].detach().copy_(self._state[name])
+        self._state |= state
         trace = runner(runner.signature.gather(args, kwargs))
-        if is_exported or _writes_buffers(runner):
+        if is_exported or state:
             return trace
         with eval_mode(self._model):
             leaves = pytree.tree_leaves(self._model(*args, **kwargs))
@@ -179,15 +185,16 @@ def capture_quietly(model: Any, args: Any, kwargs: Any) -> tuple[GraphModule, Si
         return capture(model, args, kwargs, None, False)
 
 
-def _writes_buffers(runner: GraphRunner) -> bool:
+def _written_buffers(runner: GraphRunner) -> dict[Any, Tensor]:
+    found = {}
     for node in runner.graph.nodes:
         if getattr(schema_of(node), "is_mutable", False):
             written = node.all_input_nodes[0]
             while getattr(written.target, "is_view", False):
                 written = written.all_input_nodes[0]
             if written.op == "get_attr":
-                return True
-    return False
+                found[written.target] = attribute(written)
+    return found
 
 
 class ProgramRunner:

@@ -11,6 +11,13 @@ from stagewise.tools.fuzz.verdicts import FLOAT, INTEGER, check
 from stagewise.tools.fuzz.weights import filled
 
 
+class OfOne(Apply):
+    """`dynamic_shapes` would have to nest for `*inputs`."""
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
 def assert_sound(model, *inputs, kind=INTEGER, **options):
     inputs = tuple(x if isinstance(x, Input) else Input(x) for x in inputs)
     verdict = check(model.eval(), Setup(inputs, **options))
@@ -61,5 +68,16 @@ def test_a_quiet_filter_has_its_bias_corrected_for_the_shared_step():
 def test_a_recurrent_state_past_its_range_is_no_mismatch():
     lstm = filled(nn.LSTM(7, 3))
     lstm.bias_ih_l0.data.fill_(4)
-    model = Apply(lambda m, x: m.lstm(x)[0], lstm=lstm)
+    model = OfOne(lambda m, x: m.lstm(x)[0], lstm=lstm)
     assert_sound(model, Input((1, 2, 7), dynamic=(0, 1, 6)))
+
+
+def test_a_models_state_carries_between_calls_of_different_shapes():
+    def stream(m, x):
+        joined = torch.cat([m.past, x])
+        m.past.copy_(joined[-4:])
+        return joined.tanh()
+
+    model = OfOne(stream)
+    model.past = nn.Buffer(torch.zeros(4, 3))
+    assert_sound(model, Input((2, 3), dynamic=(0, 1, 4)))
