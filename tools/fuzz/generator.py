@@ -12,6 +12,8 @@ from stagewise.tools.fuzz.layers import Dice, Shape
 
 #: A firmware build costs more than all the rest, so only every third seed is emulated.
 EMULATE_EVERY = 3
+#: Strips help only a model that is far larger inside than at its ends, which chance seldom makes.
+BULGE_EVERY = 20
 
 _MOST_VALUES, _MOST_WEIGHTS, _LARGEST = 12_000, 40_000, 1e12
 _DEVICES = ("cortex-m55", "hexagon", "neon") * 3 + ("cortex-m4", "xtensa")
@@ -21,6 +23,8 @@ _FLOAT = ("int8_dynamic", "fp16_dynamic", "float")
 
 def generate(seed: int) -> Case:
     dice, emulate = Dice(seed), seed % EMULATE_EVERY == 0
+    if seed % BULGE_EVERY == BULGE_EVERY - 1:
+        return _bulge(dice, emulate)
     is_chain = dice.chance(0.35)
     if is_chain:
         dice.styles = (*dice.styles, *("dead", "unused", "stuck") * 5)
@@ -34,6 +38,23 @@ def generate(seed: int) -> Case:
     tapped = [each.name for each in case.layers if not is_chain and dice.chance(0.08)]
     outputs = (*unread(case.layers), *tapped)
     return replace(case, outputs=outputs, setup=_setup(dice, case, is_chain, emulate))
+
+
+def _bulge(dice: Dice, emulate: bool) -> Case:
+    sizes = dice.one((dice.randint(40, 99),), *[dice.each(2, 9, 12, 15)] * 3, (7, 5, 5))
+    first = Input((dice.one(1, 1, 2), dice.randint(1, 3), *sizes))
+    case = Case(("x0",), (), (), Setup((first,)))
+    shapes, count = {"x0": first.shape}, dice.randint(3, 4)
+    while len(case.layers) < count:
+        longer = _with_layer(dice, case, shapes, is_chain=True)
+        if not (found := shapes_in(longer)):
+            continue
+        size, small = math.prod(found[longer.layers[-1].name]), 2 * math.prod(first.shape)
+        is_last = len(longer.layers) == count
+        if size <= small if is_last else size >= 2 * small:
+            case, shapes = longer, found
+    setup = replace(_setup(dice, case, True, emulate), quantized_io=True, budget=dice.one(0.9, 0.7))
+    return replace(case, outputs=unread(case.layers), setup=setup)
 
 
 def _first_input(dice: Dice, is_chain: bool, is_dynamic: bool) -> Input:
