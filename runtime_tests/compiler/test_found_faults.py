@@ -81,3 +81,9 @@ def test_a_models_state_carries_between_calls_of_different_shapes():
     model = OfOne(stream)
     model.past = nn.Buffer(torch.zeros(4, 3))
     assert_sound(model, Input((2, 3), dynamic=(0, 1, 4)))
+
+
+def test_the_last_bit_of_a_float_op_that_has_no_probe_may_move_a_step():
+    norm = nn.LayerNorm(2, elementwise_affine=False)
+    model = Apply(lambda m, x, y: m.norm(x) @ y, norm=norm)
+    assert_sound(model, (1, 24, 2), (1, 2, 7), overrides={"norm": "float"}, kind=FLOAT)

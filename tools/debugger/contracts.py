@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from stagewise.backends.ops import OPS
+from stagewise.backends.ops import OPS, op_of, ops_covering
 from stagewise.backends.report import describe_place
 from stagewise.compiler import Converted, Decomposed
 from stagewise.compiler.graph import quantized
@@ -108,9 +108,19 @@ def _twin(seen: Seen, earlier: Trace) -> Seen | None:
         each
         for each in earlier.values
         if (each.key, each.held.affine) == ("", seen.held.affine)
-        and each.stored.shape == seen.stored.shape
+        and (each.real.shape, each.real.dtype) == (seen.real.shape, seen.real.dtype)
     )
     return min(alike, key=lambda each: float((each.real - seen.real).abs().sum()), default=None)
+
+
+def _is_settled(node: Node, fed: set[Node]) -> bool:
+    """Whether both stages have the same bits here. After a float op whose result could not be fed,
+    a last bit may differ, and quantizing can make that a step."""
+    while node not in fed and node.op == "call_function":
+        if not any(op and op.moves_data for op in (op_of(node.target), *ops_covering(node.target))):
+            return calls(node, OPS["dequantize"].logical.overload)
+        node = node.all_input_nodes[0]
+    return True
 
 
 @dataclass(frozen=True)
@@ -123,7 +133,7 @@ class _Check:
     def mismatches(self, call: Call) -> Iterator[StageMismatch]:
         earlier = self.reference(call)
         known = {(each.key, each.held.affine): each for each in earlier.values}
-        found, exact = [], True
+        found, fed, exact = [], set[Node](), True
 
         def feed(node: Node, seen: Seen) -> Tensor | None:
             nonlocal exact
@@ -134,7 +144,9 @@ class _Check:
             if other is None or other.real.shape != seen.real.shape:
                 exact &= seen.op not in (*_WIDER, *_WIDER_IN_INT16) or self.rule is not _one_step
                 return None
-            if problem := self.rule(seen, other.real):
+            is_loose = seen.op == "quantize" and not _is_settled(node.all_input_nodes[0], fed)
+            fed.add(node)
+            if problem := (_one_step if is_loose else self.rule)(seen, other.real):
                 where = f"{seen.op} {describe_place(seen.place[0], seen.place[2])}"
                 found.append(StageMismatch(self.stage, where, problem))
             return seen.held.from_model(other.real, seen.stored.dtype).clone()
