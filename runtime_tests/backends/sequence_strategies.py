@@ -100,12 +100,14 @@ def norm(draw):
     axes = 1 if sizes[-1] > 100 else draw(st.integers(1, len(sizes)))
     count = torch.Size(sizes[-axes:]).numel()
     count, axes = (count, axes) if count <= 16384 else (sizes[-1], 1)
+    # A long row leaves less room for fraction bits.
+    finest = -20 if count <= 32 else -2
     return {
         **{"x": tensor(draw, sizes), **per_channel(draw, draw.most / 1000, count), "axes": axes},
         **{"bias": torch.randint(-9000, 9000, (count,)).int(), "centred": draw(st.booleans())},
         **{
             "epsilon": draw(st.integers(1, 2**30 - 1)),
-            "epsilon_shift": draw(st.sampled_from((0, -2, -10)) | st.integers(0, 29)),
+            "epsilon_shift": draw(st.sampled_from((0, -2, finest)) | st.integers(0, 29)),
         },
         **{"x_zero_point": draw.zero_point(), **output(draw)},
     }
