@@ -1,10 +1,130 @@
 """The DSP extension of Cortex-M4."""
 
-from stagewise.backends.tuning._declaration import Kernel, Layer, Layout
+import math
+from typing import NamedTuple
+
+from stagewise.backends.tuning import _leads
+from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
+
+#: The block and the depth that each kernel reads. A whole filter is one run.
+_TILES, _ROW, _DEPTHWISE = (2, 4), (4, 4), (4, 1)
+_TILE_PIXELS = 3
+#: As in depthwise.c and columns.h.
+_LEAST_STRIP, _MOST_STRIP, _COLUMN_ROWS = 4, 24, 3
+_COLUMN_BYTES, _LINKED_COLUMN_BYTES, _BAND_BYTES, _HEAD_AND_TAIL_BYTES = 24, 32, 32, 52
+#: An int32 holds so many products of two int8 differences.
+_MOST_MATMUL_DEPTH = 2**31 // 255**2
+_SUM, _MEAN = 0, 1
 
 
 def layout(layer: Layer) -> Layout:
-    return Layout()
+    if layer.bits != 8:
+        return Layout()
+    taps = math.prod(layer.kernel)
+    is_row = layer.pixels == taps == layer.groups == 1
+    return Layout(*(_DEPTHWISE if layer.depthwise else _ROW if is_row else _TILES), run_taps=taps)
 
 
-KERNELS: tuple[Kernel, ...] = ()
+def _is_int8(arguments: Arguments) -> bool:
+    return bool(arguments["out"].dtype.itemsize == 1)
+
+
+def _is_packed(arguments: Arguments, block_and_depth: tuple[int, int]) -> bool:
+    _, _, runs, _, block, depth = arguments["weight"].shape
+    is_plain = runs == 1 and not arguments["weight_offset"]
+    return _is_int8(arguments) and is_plain and (block, depth) == block_and_depth
+
+
+def _is_depthwise(arguments: Arguments) -> bool:
+    groups = arguments.get("groups", 1)
+    return bool(1 < groups == arguments["x"].shape[-1] == arguments["out"].shape[-1])
+
+
+def _is_planar(arguments: Arguments) -> bool:
+    spread = arguments.get("spread", ())
+    return len(spread) < 3 and all(gap == 1 for gap in spread)
+
+
+def _tile_scratch(arguments: Arguments) -> int | None:
+    if not _is_packed(arguments, _TILES) or _is_depthwise(arguments):
+        return None
+    groups, _, _, steps, _, depth = arguments["weight"].shape
+    patches, tap = _TILE_PIXELS * steps * depth, arguments["x"].shape[-1] // groups
+    return int(2 * patches + (tap if _is_planar(arguments) and tap % depth == 0 else patches))
+
+
+def _tile_leads(arguments: Arguments) -> dict[str, int]:
+    # It gathers one group's patches at a time.
+    return _leads.convolution(arguments, _TILE_PIXELS, buffered=arguments["weight"].shape[0] == 1)
+
+
+def _row_scratch(arguments: Arguments) -> int | None:
+    groups, _, _, steps, _, depth = arguments["weight"].shape
+    sizes = (*arguments["x"].shape[:-1], *arguments["out"].shape[:-1], *arguments.get("kernel", ()))
+    is_row = math.prod(sizes) == groups == 1 and not any(arguments.get("before", ()))
+    return 2 * steps * depth if is_row and _is_packed(arguments, _ROW) else None
+
+
+def _row_leads(arguments: Arguments) -> dict[str, int]:
+    return {"x": 0}
+
+
+class _Strip(NamedTuple):
+    pixels: int
+    scratch: int
+
+
+def _strip(arguments: Arguments) -> _Strip:
+    """How depthwise.c lays out a call."""
+    *_, height, width = 1, *arguments["kernel"]
+    planes = planes_down = math.ceil(height / _COLUMN_ROWS)
+    pixel_columns, plane_taps = arguments["stride"][-1], width
+    if arguments["dilation"][-1] > 1:
+        planes, pixel_columns, plane_taps = planes * width, 1, 1
+    # A plain 1x1 layer is seen as one column of pixels, which needs no more than this.
+    pixels = max(_MOST_STRIP // (planes * pixel_columns), _LEAST_STRIP)
+    if math.prod(arguments["kernel"]) > 1:
+        pixels = min(pixels, arguments["out"].shape[-2])
+    plane = ((pixels - 1) * pixel_columns + plane_taps) * _COLUMN_BYTES + _BAND_BYTES
+    filters = _HEAD_AND_TAIL_BYTES + planes_down * width * _LINKED_COLUMN_BYTES
+    return _Strip(pixels, planes * plane + filters + 4 * arguments["weight"].shape[1])
+
+
+def _depthwise_scratch(arguments: Arguments) -> int | None:
+    takes = _is_depthwise(arguments) and _is_planar(arguments) and _is_packed(arguments, _DEPTHWISE)
+    return _strip(arguments).scratch if takes else None
+
+
+def _depthwise_leads(arguments: Arguments) -> dict[str, int]:
+    return _leads.convolution(arguments, _strip(arguments).pixels, buffered=False)
+
+
+def _matmul_scratch(arguments: Arguments) -> int | None:
+    depth = arguments["a"].shape[-1]
+    takes = _is_int8(arguments) and not arguments["narrow"] and depth <= _MOST_MATMUL_DEPTH
+    return 32 * math.ceil(depth / 4) if takes else None
+
+
+def _reduce_scratch(arguments: Arguments) -> int | None:
+    dims = list(arguments["dims"])
+    are_neighbours = bool(dims) and dims == list(range(dims[0], dims[0] + len(dims)))
+    takes = _is_int8(arguments) and arguments["kind"] in (_SUM, _MEAN) and are_neighbours
+    return 0 if takes else None
+
+
+def _no_scratch(arguments: Arguments) -> int | None:
+    return 0 if _is_int8(arguments) else None
+
+
+KERNELS: tuple[Kernel, ...] = (
+    Kernel("cortex_m4", "depthwise", "conv", _depthwise_scratch, _depthwise_leads),
+    Kernel("cortex_m4", "conv_pixel", "conv", _row_scratch, _row_leads),
+    Kernel("cortex_m4", "conv", "conv", _tile_scratch, _tile_leads),
+    Kernel("cortex_m4", "linear_row", "linear", _row_scratch, _row_leads),
+    Kernel("cortex_m4", "linear", "linear", _tile_scratch, _tile_leads),
+    Kernel("cortex_m4", "matmul", "matmul", _matmul_scratch),
+    Kernel("cortex_m4", "add", "add", _no_scratch, _leads.elementwise),
+    Kernel("cortex_m4", "max_pool", "max_pool", _no_scratch),
+    Kernel("cortex_m4", "avg_pool", "avg_pool", _no_scratch),
+    Kernel("cortex_m4", "reduce", "reduce", _reduce_scratch),
+)

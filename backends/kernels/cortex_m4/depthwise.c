@@ -1,0 +1,245 @@
+/* Depthwise convolution over one or two axes, in strips of one output row, four channels at a time.
+ *
+ * A strip's input is widened once, into one plane of columns for every three rows of taps.
+ * Neighbouring pixels share those columns, unless dilation gives each column of taps its own plane.
+ * Scratch holds the planes, their bands, the filters and one pixel of padding. */
+#include "columns.h"
+#include "geometry.h"
+
+sw_plan sw_depthwise_cortex_m4_plan(const sw_conv_params *p) {
+  (void)p;
+  return sw_work(1, 0);
+}
+
+enum { LEAST_STRIP = 4, MOST_STRIP = 24 };
+
+typedef struct {
+  sw_conv_shape s;
+  int32_t is_3x3, strip;
+  /* Planes side by side, and the columns of taps that each serves. */
+  int32_t planes_across, plane_taps;
+  /* A plane's columns for each pixel and in all, and the input's columns for each of them. */
+  int32_t pixel_columns, plane_columns, input_step;
+  column *planes;
+  band *bands, *bands_end;
+  filter_head *head;
+  filter_tail *tail;
+  int8_t *padding;
+} layer;
+
+static void link_columns(const layer *l, int32_t count) {
+  linked_column *columns = (linked_column *)(l->head + 1);
+  ROLLED for (int32_t i = 1, place = 0; i <= count; ++i, ++columns) {
+    const int32_t next = i < count ? i / l->plane_taps * l->plane_columns + i % l->plane_taps : 0;
+    columns->skip = (next - place - 1) * (int32_t)sizeof(column);
+    columns->has_next = i < count;
+    place = next;
+  }
+}
+
+/* tuning/cortex_m4.py sizes the scratch by the same rules. */
+static void lay_out(layer *l, const sw_conv_params *p, void *scratch) {
+  l->s = shape_in_rows(p);
+  const sw_conv_axis *w = &l->s.w;
+  const int is_dilated = w->dilation > 1;
+  const int32_t planes_down = sw_ceil_div(l->s.h.taps, COLUMN_ROWS);
+  l->is_3x3 = l->s.h.taps == 3 && w->taps == 3 && !is_dilated;
+  l->planes_across = is_dilated ? w->taps : 1, l->plane_taps = is_dilated ? 1 : w->taps;
+  l->pixel_columns = is_dilated ? 1 : w->stride, l->input_step = is_dilated ? w->stride : 1;
+  const int32_t planes = planes_down * l->planes_across, columns = planes_down * w->taps;
+  l->strip = sw_min(sw_max(MOST_STRIP / (planes * l->pixel_columns), LEAST_STRIP), w->out);
+  l->plane_columns = (l->strip - 1) * l->pixel_columns + l->plane_taps;
+
+  l->planes = scratch;
+  l->bands = (band *)(l->planes + planes * l->plane_columns);
+  l->head = (filter_head *)(l->bands + planes);
+  l->tail = (filter_tail *)((char *)(l->head + 1) +
+                            columns * (l->is_3x3 ? sizeof(column) : sizeof(linked_column)));
+  l->padding = (int8_t *)(l->tail + 1);
+  l->head->advance = (l->pixel_columns - (l->is_3x3 ? 3 : 0)) * (int32_t)sizeof(column);
+  if (!l->is_3x3)
+    link_columns(l, columns);
+  fill_words(l->padding, l->s.blocks, in_all_lanes(p->x_zero_point));
+}
+
+INLINE void pad_columns(column *to, const column *end, uint32_t halves) {
+  ROLLED for (; to != end; ++to) {
+    for (int32_t i = 0; i < 6; ++i)
+      to->words[i] = halves;
+  }
+}
+
+/* What a strip reads. */
+typedef struct {
+  const int8_t *image;
+  int32_t top, left, pixels;
+} strip;
+
+/* Lists the bands, and fills the columns of padding, which all channels share. */
+OUTLINED void find_bands(layer *l, const strip *at) {
+  const sw_conv_shape *s = &l->s;
+  const int32_t count = (at->pixels - 1) * l->pixel_columns + l->plane_taps;
+  const uint32_t halves = in_both_halves(l->padding[0]);
+  column *plane = l->planes;
+  band *rows = l->bands;
+  ROLLED for (int32_t tap = 0; tap < s->h.taps; tap += COLUMN_ROWS) {
+    ROLLED for (int32_t across = 0; across < l->planes_across; ++across) {
+      const int32_t left = at->left + across * s->w.dilation;
+      const span inside = span_within(&s->w, left, l->input_step, count);
+      rows->to = plane + inside.first, rows->end = rows->to + inside.count;
+      pad_columns(plane, rows->to, halves);
+      pad_columns(rows->end, plane + count, halves);
+      plane += l->plane_columns;
+      if (!inside.count)
+        continue;
+      for (int32_t i = 0; i < COLUMN_ROWS; ++i) {
+        const int32_t row = at->top + (tap + i) * s->h.dilation;
+        const int32_t pixel = row * s->w.in + left + inside.first * l->input_step;
+        const int is_read = tap + i < s->h.taps && is_within(&s->h, row);
+        rows->from[i] = is_read ? at->image + pixel * s->in_channels : l->padding;
+        rows->pitch[i] = is_read ? l->input_step * s->in_channels : 0;
+      }
+      ++rows;
+    }
+  }
+  l->bands_end = rows;
+}
+
+OUTLINED void widen_linked_weights(const layer *l, const uint32_t *taps) {
+  const int32_t width = l->s.w.taps;
+  linked_column *to = (linked_column *)(l->head + 1);
+  ROLLED for (int32_t rows = l->s.h.taps; rows > 0; rows -= COLUMN_ROWS) {
+    const uint32_t *from = taps + (l->s.h.taps - rows) * width;
+    ROLLED for (int32_t i = 0; i < width; ++i, ++to) {
+      widen_column(&to->weights, from[i], rows > 1 ? from[width + i] : 0,
+                   rows > 2 ? from[2 * width + i] : 0);
+    }
+  }
+}
+
+/* `shifts` has each lane's shift, less the least quick one. */
+INLINE void load_output_stage(const layer *l, const sw_conv_params *p, int32_t channel,
+                              int32_t lanes, uint32_t shifts) {
+  const int32_t *bias = (const int32_t *)p->bias.data + channel;
+  const int32_t *multiplier = (const int32_t *)p->multiplier.data + channel;
+  filter_head *const head = l->head;
+  filter_tail *const tail = l->tail;
+  for (int32_t i = 0; i < lanes; ++i) {
+    head->bias[i] = bias[i], tail->multiplier[i] = multiplier[i];
+    tail->factor[i] = shift_by_low_byte(0x80000000u, shifts >> 8 * i);
+  }
+}
+
+INLINE void filter_strip(const layer *l, const uint32_t *taps, const strip_results *results) {
+  if (l->is_3x3) {
+    column *const to = (column *)(l->head + 1);
+    for (int32_t i = 0; i < 3; ++i)
+      widen_column(to + i, taps[i], taps[3 + i], taps[6 + i]);
+    filter_three_columns(l->head, l->planes, results);
+  } else {
+    widen_linked_weights(l, taps);
+    filter_linked_columns(l->head, l->planes, results);
+  }
+}
+
+/* One channel with any shift, straight from the input. */
+static void filter_channel(const layer *l, const sw_conv_params *p, const strip *at,
+                           int32_t channel, int8_t *out) {
+  const sw_conv_shape *s = &l->s;
+  const int8_t *weights = (const int8_t *)p->weight.data + channel / 4 * 4 * s->taps + channel % 4;
+  ROLLED for (int32_t pixel = 0; pixel < at->pixels; ++pixel) {
+    int32_t sum = ((const int32_t *)p->bias.data)[channel];
+    ROLLED for (int32_t tap = 0; tap < s->taps; ++tap) {
+      const int32_t down = at->top + tap / s->w.taps * s->h.dilation;
+      const int32_t right = at->left + pixel * s->w.stride + tap % s->w.taps * s->w.dilation;
+      sum += weights[4 * tap] * (is_within(&s->h, down) && is_within(&s->w, right)
+                                     ? at->image[(down * s->w.in + right) * s->in_channels + channel]
+                                     : p->x_zero_point);
+    }
+    out[pixel * s->in_channels + channel] =
+        finish(sum, ((const int32_t *)p->multiplier.data)[channel],
+               ((const int8_t *)p->shift.data)[channel], p->out_zero_point);
+  }
+}
+
+INLINE uint32_t excess_shifts(const sw_conv_params *p, int32_t channel, int32_t lanes) {
+  const uint32_t least = in_all_lanes(LEAST_QUICK_SHIFT) >> 8 * (4 - lanes);
+  return load_lanes((const int8_t *)p->shift.data + channel, lanes) - least;
+}
+
+INLINE int are_quick(uint32_t excess) { return !(excess & 0x80808080u); }
+
+/* A block with fewer than four channels, or with a shift that is not quick. */
+OUTLINED void filter_odd_block(const layer *l, const sw_conv_params *p, const strip *at,
+                               int32_t channel, int8_t *out) {
+  const int32_t channels = l->s.in_channels, lanes = sw_min(channels - channel, 4);
+  const uint32_t shifts = excess_shifts(p, channel, lanes);
+  if (!are_quick(shifts)) {
+    ROLLED for (int32_t i = 0; i < lanes; ++i) { filter_channel(l, p, at, channel + i, out); }
+    return;
+  }
+  ROLLED for (const band *rows = l->bands; rows != l->bands_end; ++rows) {
+    ROLLED for (int32_t i = 0; i < rows->end - rows->to; ++i) {
+      uint32_t words[COLUMN_ROWS];
+      for (int32_t row = 0; row < COLUMN_ROWS; ++row)
+        words[row] = load_lanes(rows->from[row] + i * rows->pitch[row] + channel, lanes);
+      widen_column(rows->to + i, words[0], words[1], words[2]);
+    }
+  }
+  int8_t whole[4 * MOST_STRIP];
+  const strip_results results = {p->out_zero_point, whole, 4, whole + 4 * at->pixels};
+  load_output_stage(l, p, channel, lanes, shifts);
+  filter_strip(l, (const uint32_t *)p->weight.data + channel / 4 * l->s.taps, &results);
+  ROLLED for (int32_t i = 0; i < lanes; ++i) {
+    ROLLED for (int32_t pixel = 0; pixel < at->pixels; ++pixel) {
+      out[pixel * channels + channel + i] = whole[4 * pixel + i];
+    }
+  }
+}
+
+OUTLINED void filter_blocks(const layer *restrict l, const sw_conv_params *restrict p,
+                            const strip *at, int8_t *out) {
+  const int32_t channels = l->s.in_channels;
+  const uint32_t *taps = p->weight.data;
+  strip_results results = {p->out_zero_point, out, channels, out + at->pixels * channels};
+  int32_t channel = 0;
+  for (; channel + 4 <= channels; channel += 4) {
+    const uint32_t shifts = excess_shifts(p, channel, 4);
+    if (__builtin_expect(are_quick(shifts), 1)) {
+      load_output_stage(l, p, channel, 4, shifts);
+      ROLLED for (const band *rows = l->bands; rows != l->bands_end; ++rows) {
+        widen_band(rows, channel);
+      }
+      filter_strip(l, taps, &results);
+    } else {
+      filter_odd_block(l, p, at, channel, out);
+    }
+    taps += l->s.taps, results.at += 4, results.end += 4;
+  }
+  if (channel < channels)
+    filter_odd_block(l, p, at, channel, out);
+}
+
+void sw_depthwise_cortex_m4(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
+  (void)begin, (void)end;
+  layer l;
+  const sw_conv_shape *s = &l.s;
+  SW_ASSERT_ALIGNED(scratch, 4);
+  lay_out(&l, p, scratch);
+  int8_t *out = p->out.data;
+  strip at = {p->x.data, 0, 0, 0};
+  for (int32_t image = 0; image < s->batch; ++image) {
+    for (int32_t row = 0; row < s->h.out; ++row) {
+      at.top = row * s->h.stride - s->h.before;
+      for (int32_t first = 0; first < s->w.out; first += l.strip) {
+        at.left = first * s->w.stride - s->w.before;
+        at.pixels = sw_min(l.strip, s->w.out - first);
+        find_bands(&l, &at);
+        filter_blocks(&l, p, &at, out);
+        out += at.pixels * s->in_channels;
+      }
+    }
+    at.image += s->h.in * s->w.in * s->in_channels;
+  }
+  apply_bounds(&p->out, p->low, p->high);
+}

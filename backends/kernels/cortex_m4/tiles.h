@@ -1,0 +1,154 @@
+/* Multiplies tiles of three pixels by two channels, four values a step.
+ *
+ * A step of the widened patches is six words: the even lanes of each pixel, then the odd ones. A
+ * step of the weights is a word for each channel, and is widened as it is read. */
+#ifndef CORTEX_M4_TILES_H
+#define CORTEX_M4_TILES_H
+
+#include "rescaling.h"
+
+enum { TILE_PIXELS = 3, STEP_WORDS = 2 * TILE_PIXELS };
+
+/* multiply_pairs reads the fields in this order. */
+typedef struct {
+  const int32_t *multiplier;
+  const int8_t *shift;
+  int8_t *out;
+  int32_t zero_point;
+  /* From the first pixel's results to the others'. A missing pixel repeats the one before. */
+  int32_t second, third;
+  const int32_t *bias;
+  int32_t pairs;
+  const uint32_t *patches;
+  int32_t steps;
+  const int8_t *weights;
+} tile_row;
+
+/* Sums are r0-r2 and r3-r5, patches come from r12 and weights from lr. 76 bytes of code. */
+#define STEP(from0, from1, from3, from4)                                                           \
+  "ldrd r9, r10, [lr], #8\n"                                                                       \
+  "ldm r12!, {r6-r8}\n"                                                                            \
+  "sxtb16 r11, r9\n"                                                                               \
+  "smlad r0, r6, r11, " from0 "\n"                                                                 \
+  "smlad r1, r7, r11, " from1 "\n"                                                                 \
+  "smlad r2, r8, r11, r2\n"                                                                        \
+  "sxtb16 r11, r10\n"                                                                              \
+  "smlad r3, r6, r11, " from3 "\n"                                                                 \
+  "smlad r4, r7, r11, " from4 "\n"                                                                 \
+  "smlad r5, r8, r11, r5\n"                                                                        \
+  "ldm r12!, {r6-r8}\n"                                                                            \
+  "sxtb16 r11, r9, ror #8\n"                                                                       \
+  "smlad r0, r6, r11, r0\n"                                                                        \
+  "smlad r1, r7, r11, r1\n"                                                                        \
+  "smlad r2, r8, r11, r2\n"                                                                        \
+  "sxtb16 r11, r10, ror #8\n"                                                                      \
+  "smlad r3, r6, r11, r3\n"                                                                        \
+  "smlad r4, r7, r11, r4\n"                                                                        \
+  "smlad r5, r8, r11, r5\n"
+
+#define FINISH_CHANNEL(a, b, c, factor)                                                            \
+  "smmlsr " a ", " a ", " factor ", r9\n"                                                          \
+  "smmlsr " b ", " b ", " factor ", r9\n"                                                          \
+  "smmlsr " c ", " c ", " factor ", r9\n"                                                          \
+  "ssat " a ", #8, " a "\n"                                                                        \
+  "ssat " b ", #8, " b "\n"                                                                        \
+  "ssat " c ", #8, " c "\n"
+
+/* Finishes `pairs` pairs of channels, at least one, whose shifts are all quick. Its frame is
+ *
+ *    0 multiplier    4 shift    8 out    12 zero point    16 INT32_MIN    20 second    24 third
+ *   28 from a multiplier to its bias     32 the multipliers' end          36 patches
+ *   40 the patches' end                  44 where to enter the unrolled loop */
+ASSEMBLY void multiply_pairs(IN_REGISTER const tile_row *row) {
+  /* clang-format off */
+  __asm__(SAVE
+          "ldm r0, {r1-r4, r6-r11, lr}\n"
+          "mov r5, #0x80000000\n"
+          "sub r8, r8, r1\n"
+          "add r9, r1, r9, lsl #3\n"
+          "sub r0, r11, #1\n"
+          "and r0, r0, #7\n"
+          "mov r12, #76\n"
+          "mul r0, r12, r0\n"
+          "adr.w r12, 3f\n"
+          "sub r12, r12, r0\n"
+          "orr r12, r12, #1\n"
+          "add r11, r11, r11, lsl #1\n"
+          "add r11, r10, r11, lsl #3\n"
+          "push {r1-r12}\n"
+          "mov r6, r1\n"
+          "mov r7, r8\n"
+          "mov r12, r10\n"
+
+          "1: add r7, r7, r6\n"
+          "ldrd r2, r5, [r7]\n"
+          STEP("r2", "r2", "r5", "r5")
+          "ldr pc, [sp, #44]\n"
+          "2:\n"
+          ".rept 8\n"
+          STEP("r0", "r1", "r3", "r4")
+          ".endr\n"
+          "3: ldr r11, [sp, #40]\n"
+          "cmp r12, r11\n"
+          "bne 2b\n"
+
+          "ldm sp, {r6-r9, r12}\n"
+          "ldrd r10, r11, [r6], #8\n"
+          "smmul r0, r0, r10\n"
+          "smmul r1, r1, r10\n"
+          "smmul r2, r2, r10\n"
+          "smmul r3, r3, r11\n"
+          "smmul r4, r4, r11\n"
+          "smmul r5, r5, r11\n"
+          "ldrh r11, [r7], #2\n"
+          "sub r11, r11, #0x02020202\n"
+          "asr r10, r12, r11\n"
+          "lsr r11, r11, #8\n"
+          "asr r11, r12, r11\n"
+          FINISH_CHANNEL("r0", "r1", "r2", "r10")
+          FINISH_CHANNEL("r3", "r4", "r5", "r11")
+          "ldrd r10, r11, [sp, #20]\n"
+          "strb r2, [r8, r11]\n"
+          "strb r1, [r8, r10]\n"
+          "strb r0, [r8], #1\n"
+          "strb r5, [r8, r11]\n"
+          "strb r4, [r8, r10]\n"
+          "strb r3, [r8], #1\n"
+          "stm sp, {r6-r8}\n"
+          "ldrd r7, r9, [sp, #28]\n"
+          "ldr r12, [sp, #36]\n"
+          "cmp r6, r9\n"
+          "bne 1b\n"
+          "add sp, sp, #48\n"
+          RETURN);
+  /* clang-format on */
+}
+
+/* One channel with any shift. */
+OUTLINED void multiply_channel(const tile_row *row, int32_t channel) {
+  const int8_t *weights = row->weights + channel / 2 * 8 * row->steps + channel % 2 * 4;
+  const uint32_t *patches = row->patches;
+  int32_t first = row->bias[channel], second = first, third = first;
+  ROLLED for (int32_t left = row->steps; left > 0; --left, weights += 8, patches += STEP_WORDS) {
+    const uint32_t word = load_word(weights), even = even_lanes(word), odd = odd_lanes(word);
+    first = add_products(add_products(first, patches[0], even), patches[3], odd);
+    second = add_products(add_products(second, patches[1], even), patches[4], odd);
+    third = add_products(add_products(third, patches[2], even), patches[5], odd);
+  }
+  const int32_t multiplier = row->multiplier[channel], shift = row->shift[channel];
+  row->out[channel] = finish(first, multiplier, shift, row->zero_point);
+  row->out[channel + row->second] = finish(second, multiplier, shift, row->zero_point);
+  row->out[channel + row->third] = finish(third, multiplier, shift, row->zero_point);
+}
+
+INLINE void multiply_tiles(const tile_row *row, int32_t channels) {
+  SW_ASSERT_ALIGNED(row->patches, 4);
+  SW_ASSERT_ALIGNED(row->weights, 4);
+  if (row->pairs)
+    multiply_pairs(row);
+  ROLLED for (int32_t channel = 2 * row->pairs; channel < channels; ++channel) {
+    multiply_channel(row, channel);
+  }
+}
+
+#endif
