@@ -45,12 +45,26 @@ def _is_planar(arguments: Arguments) -> bool:
     return len(spread) < 3 and all(gap == 1 for gap in spread)
 
 
+def _patches_bytes(arguments: Arguments) -> int:
+    _, _, _, steps, _, depth = arguments["weight"].shape
+    return int(_TILE_PIXELS * steps * depth)
+
+
+def _gathered_scratch(arguments: Arguments) -> int | None:
+    takes = _is_packed(arguments, _TILES) and not _is_depthwise(arguments)
+    return 3 * _patches_bytes(arguments) if takes else None
+
+
 def _tile_scratch(arguments: Arguments) -> int | None:
-    if not _is_packed(arguments, _TILES) or _is_depthwise(arguments):
+    gathered = _gathered_scratch(arguments)
+    if gathered is None or not _is_planar(arguments):
         return None
-    groups, _, _, steps, _, depth = arguments["weight"].shape
-    patches, tap = _TILE_PIXELS * steps * depth, arguments["x"].shape[-1] // groups
-    return int(2 * patches + (tap if _is_planar(arguments) and tap % depth == 0 else patches))
+    groups = arguments["weight"].shape[0]
+    tap = int(arguments["x"].shape[-1] // groups)
+    if tap % 4 == 0:
+        return 2 * _patches_bytes(arguments) + tap
+    are_taps_adjacent = groups == arguments.get("dilation", [1])[-1] == 1
+    return gathered if are_taps_adjacent else None
 
 
 def _tile_leads(arguments: Arguments) -> dict[str, int]:
@@ -81,7 +95,7 @@ def _strip(arguments: Arguments) -> _Strip:
     pixel_columns, plane_taps = arguments["stride"][-1], width
     if arguments["dilation"][-1] > 1:
         planes, pixel_columns, plane_taps = planes * width, 1, 1
-    # A plain 1x1 layer is seen as one column of pixels, which needs no more than this.
+    # A 1x1 layer may be seen as one row of all its pixels.
     pixels = max(_MOST_STRIP // (planes * pixel_columns), _LEAST_STRIP)
     if math.prod(arguments["kernel"]) > 1:
         pixels = min(pixels, arguments["out"].shape[-2])
@@ -120,6 +134,7 @@ KERNELS: tuple[Kernel, ...] = (
     Kernel("cortex_m4", "depthwise", "conv", _depthwise_scratch, _depthwise_leads),
     Kernel("cortex_m4", "conv_pixel", "conv", _row_scratch, _row_leads),
     Kernel("cortex_m4", "conv", "conv", _tile_scratch, _tile_leads),
+    Kernel("cortex_m4", "conv_gathered", "conv", _gathered_scratch, _tile_leads),
     Kernel("cortex_m4", "linear_row", "linear", _row_scratch, _row_leads),
     Kernel("cortex_m4", "linear", "linear", _tile_scratch, _tile_leads),
     Kernel("cortex_m4", "matmul", "matmul", _matmul_scratch),

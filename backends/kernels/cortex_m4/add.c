@@ -29,6 +29,6 @@ static void add_row(const void *p, sw_row a, sw_row b, sw_values out, int32_t co
 
 void sw_add_cortex_m4(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)begin, (void)end, (void)scratch;
-  sw_broadcast_rows(&p->a, &p->b, &p->out, 0, sw_elements(&p->out), add_row, p);
+  sw_broadcast_rows(&p->a, &p->b, &p->out, 0, count_elements(&p->out), add_row, p);
   apply_bounds(&p->out, p->low, p->high);
 }

@@ -1,4 +1,4 @@
-/* Dense and grouped convolution, three pixels at a time.
+/* Dense and grouped convolution over at most two axes, three pixels at a time.
  *
  * Scratch holds the widened patches, then either one tap of padding or the patches as bytes. */
 #include "patches.h"
@@ -8,75 +8,93 @@ sw_plan sw_conv_cortex_m4_plan(const sw_conv_params *p) {
   return sw_work(1, 0);
 }
 
-static int are_all_quick(const int8_t *shift, int32_t count) {
-  int32_t signs = 0;
-  for (int32_t i = 0; i < count; ++i)
-    signs |= shift[i] - LEAST_QUICK_SHIFT;
-  return signs >= 0;
+typedef struct {
+  tile_row row;
+  planar_shape s;
+  inner_windows inner;
+  int32_t has_inner_runs;
+  int8_t *bytes;
+} layer;
+
+COLD void prepare(layer *l, const sw_conv_params *p, void *scratch) {
+  const planar_shape *s = &l->s;
+  find_shape(&l->s, p);
+  l->inner.step = s->w.stride * s->in_channels, l->inner.rows = s->h.taps;
+  l->inner.row_pitch = s->h.dilation * s->w.in * s->in_channels;
+  l->inner.row_bytes = s->w.taps * s->in_channels;
+  l->has_inner_runs = p->groups == 1 && s->w.dilation == 1 && l->inner.row_bytes >= 4;
+  l->bytes = start_tiles(&l->row, p, scratch);
+  fill_words(l->bytes, s->in_channels / p->groups / 4, in_all_lanes(p->x_zero_point));
 }
 
-static int is_unit(const sw_conv_axis *axis) {
-  return axis->taps == 1 && axis->stride == 1 && axis->before == 0 && axis->in == axis->out;
-}
-
-OUTLINED void gather_anything(const sw_conv_params *p, const sw_conv_shape *s, int32_t pixel,
-                              int32_t group, int8_t *patch) {
-  sw_conv_gather(p, s, pixel, group, (char *)patch);
-}
-
-OUTLINED void copy_windows(const sw_conv_params *p, const sw_conv_shape *s, const window *windows,
-                           int32_t count, int8_t *patches) {
-  ROLLED for (; count > 0; --count, patches += 4 * s->steps) {
-    copy_window(s, p->x.data, windows++, p->x_zero_point, patches);
+/* Tiles that follow each other in one row, and meet no padding. */
+OUTLINED void convolve_inner_run(layer *l, const int8_t *x, int32_t tiles) {
+  ROLLED for (; tiles > 0; --tiles, x += TILE_PIXELS * l->inner.step) {
+    if (l->inner.row_bytes % 4 == 0) {
+      widen_inner_windows(&l->inner, x, l->row.patches);
+    } else {
+      copy_inner_windows(&l->inner, x, l->bytes, 4 * l->s.steps);
+      widen_patches(l->row.patches, l->bytes, TILE_PIXELS, l->s.steps);
+    }
+    multiply_tiles(&l->row);
+    l->row.out += TILE_PIXELS * l->s.out_channels;
   }
+}
+
+/* Up to three pixels, anywhere. Unless a tap is whole steps, the taps of a row are adjacent. */
+OUTLINED void convolve_tile(layer *l, const sw_conv_params *p, cursor *at, int32_t pixel,
+                            int32_t count) {
+  const planar_shape *s = &l->s;
+  const int32_t group_in = s->in_channels / p->groups;
+  window windows[TILE_PIXELS];
+  ROLLED for (int32_t i = 0; i < TILE_PIXELS; ++i) {
+    windows[i] = window_at(s, at);
+    /* A missing pixel repeats the one before. */
+    if (i < count - 1 || i == TILE_PIXELS - 1)
+      advance(s, at, 1);
+  }
+  ROLLED for (int32_t group = 0; group < p->groups; ++group) {
+    const int8_t *x = (const int8_t *)p->x.data + group * group_in;
+    if (group_in % 4 == 0) {
+      widen_windows(s, x, windows, group_in / 4, l->bytes, l->row.patches);
+    } else {
+      ROLLED for (int32_t i = 0; i < count; ++i) {
+        copy_window(s, x, windows + i, p->x_zero_point, l->bytes + i * 4 * s->steps);
+      }
+      widen_patches(l->row.patches, l->bytes, count, s->steps);
+    }
+    select_group(&l->row, p, group);
+    select_pixels(&l->row, p, group, pixel, count);
+    multiply_tiles(&l->row);
+  }
+}
+
+INLINE int32_t count_inner_tiles(const layer *l, const cursor *at, const window *w) {
+  const planar_shape *s = &l->s;
+  const int32_t room = room_after(&s->w, w->left);
+  if (!l->has_inner_runs || room < 0 || room_after(&s->h, w->top) < 0)
+    return 0;
+  return sw_min(room / s->w.stride + 1, s->w.out - at->column) / TILE_PIXELS;
 }
 
 void sw_conv_cortex_m4(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)begin, (void)end;
-  const sw_conv_shape s = shape_in_rows(p);
-  const int32_t pixels = s.batch * s.d.out * s.h.out * s.w.out, patch_bytes = 4 * s.steps;
-  const int is_planar = p->kernel.count < 3 && s.h.spread == 1 && s.w.spread == 1;
-  const int is_direct = is_planar && s.group_in % 4 == 0;
-  const int is_pointwise = is_direct && is_unit(&s.h) && is_unit(&s.w);
-  uint32_t *const patches = scratch;
-  int8_t *const bytes = (int8_t *)(patches + STEP_WORDS * s.steps);
-  if (is_direct)
-    fill_words(bytes, s.group_in / 4, in_all_lanes(p->x_zero_point));
-
-  tile_row row;
-  row.zero_point = p->out_zero_point, row.patches = patches, row.steps = s.steps;
-  row.pairs = are_all_quick(p->shift.data, s.out_channels) ? s.group_out / 2 : 0;
+  layer l;
+  const planar_shape *s = &l.s;
+  prepare(&l, p, scratch);
+  const int32_t pixels = s->batch * s->h.out * s->w.out;
   cursor at = {0, 0, 0};
-  window windows[TILE_PIXELS];
-  for (int32_t pixel = 0; pixel < pixels; pixel += TILE_PIXELS) {
-    const int32_t third = sw_min(pixels - pixel, TILE_PIXELS) - 1, second = third > 0;
-    row.second = second * s.out_channels, row.third = third * s.out_channels;
-    if (is_planar && !is_pointwise)
-      for (int32_t i = 0; i < TILE_PIXELS; ++i)
-        windows[i] = i <= third ? next_window(&s, &at) : windows[third];
-    ROLLED for (int32_t group = 0; group < s.groups; ++group) {
-      const int8_t *x = (const int8_t *)p->x.data + group * s.group_in;
-      if (is_pointwise) {
-        x += pixel * s.in_channels;
-        widen(patches, x, x + second * s.in_channels, x + third * s.in_channels, s.steps);
-      } else if (is_direct) {
-        widen_windows(&s, x, windows, bytes, patches);
-      } else {
-        if (is_planar && has_adjacent_taps(&s))
-          copy_windows(p, &s, windows, third + 1, bytes);
-        else
-          ROLLED for (int32_t i = 0; i <= third; ++i) {
-            gather_anything(p, &s, pixel + i, group, bytes + i * patch_bytes);
-          }
-        widen(patches, bytes, bytes + second * patch_bytes, bytes + third * patch_bytes, s.steps);
-      }
-      const int32_t channel = group * s.group_out;
-      row.bias = (const int32_t *)p->bias.data + channel;
-      row.multiplier = (const int32_t *)p->multiplier.data + channel;
-      row.shift = (const int8_t *)p->shift.data + channel;
-      row.weights = (const int8_t *)p->weight.data + group * s.blocks * 2 * patch_bytes;
-      row.out = (int8_t *)p->out.data + pixel * s.out_channels + channel;
-      multiply_tiles(&row, s.group_out);
+  for (int32_t pixel = 0; pixel < pixels;) {
+    const window w = window_at(s, &at);
+    const int32_t tiles = count_inner_tiles(&l, &at, &w);
+    if (tiles) {
+      select_pixels(&l.row, p, 0, pixel, TILE_PIXELS);
+      convolve_inner_run(&l, (const int8_t *)p->x.data + w.first, tiles);
+      advance(s, &at, tiles * TILE_PIXELS);
+      pixel += tiles * TILE_PIXELS;
+    } else {
+      convolve_tile(&l, p, &at, pixel, sw_min(pixels - pixel, TILE_PIXELS));
+      pixel += TILE_PIXELS;
     }
   }
   apply_bounds(&p->out, p->low, p->high);

@@ -14,7 +14,7 @@ sw_plan sw_depthwise_cortex_m4_plan(const sw_conv_params *p) {
 enum { LEAST_STRIP = 4, MOST_STRIP = 24 };
 
 typedef struct {
-  sw_conv_shape s;
+  planar_shape s;
   int32_t is_3x3, strip;
   /* Planes side by side, and the columns of taps that each serves. */
   int32_t planes_across, plane_taps;
@@ -38,8 +38,8 @@ static void link_columns(const layer *l, int32_t count) {
 }
 
 /* tuning/cortex_m4.py sizes the scratch by the same rules. */
-static void lay_out(layer *l, const sw_conv_params *p, void *scratch) {
-  l->s = shape_in_rows(p);
+COLD void lay_out(layer *l, const sw_conv_params *p, void *scratch) {
+  find_shape(&l->s, p);
   const sw_conv_axis *w = &l->s.w;
   const int is_dilated = w->dilation > 1;
   const int32_t planes_down = sw_ceil_div(l->s.h.taps, COLUMN_ROWS);
@@ -77,7 +77,7 @@ typedef struct {
 
 /* Lists the bands, and fills the columns of padding, which all channels share. */
 OUTLINED void find_bands(layer *l, const strip *at) {
-  const sw_conv_shape *s = &l->s;
+  const planar_shape *s = &l->s;
   const int32_t count = (at->pixels - 1) * l->pixel_columns + l->plane_taps;
   const uint32_t halves = in_both_halves(l->padding[0]);
   column *plane = l->planes;
@@ -117,20 +117,14 @@ OUTLINED void widen_linked_weights(const layer *l, const uint32_t *taps) {
   }
 }
 
-/* `shifts` has each lane's shift, less the least quick one. */
-INLINE void load_output_stage(const layer *l, const sw_conv_params *p, int32_t channel,
-                              int32_t lanes, uint32_t shifts) {
-  const int32_t *bias = (const int32_t *)p->bias.data + channel;
-  const int32_t *multiplier = (const int32_t *)p->multiplier.data + channel;
-  filter_head *const head = l->head;
-  filter_tail *const tail = l->tail;
-  for (int32_t i = 0; i < lanes; ++i) {
-    head->bias[i] = bias[i], tail->multiplier[i] = multiplier[i];
-    tail->factor[i] = shift_by_low_byte(0x80000000u, shifts >> 8 * i);
-  }
+INLINE void load_output_stage(const layer *l, const sw_conv_params *p, int32_t block_start,
+                              int32_t lane, uint32_t excess) {
+  l->head->bias[lane] = ((const int32_t *)p->bias.data + block_start)[lane];
+  l->tail->multiplier[lane] = ((const int32_t *)p->multiplier.data + block_start)[lane];
+  l->tail->factor[lane] = shift_by_low_byte(0x80000000u, excess >> 8 * lane);
 }
 
-INLINE void filter_strip(const layer *l, const uint32_t *taps, const strip_results *results) {
+OUTLINED void filter_strip(const layer *l, const uint32_t *taps, const strip_results *results) {
   if (l->is_3x3) {
     column *const to = (column *)(l->head + 1);
     for (int32_t i = 0; i < 3; ++i)
@@ -143,18 +137,19 @@ INLINE void filter_strip(const layer *l, const uint32_t *taps, const strip_resul
 }
 
 /* One channel with any shift, straight from the input. */
-static void filter_channel(const layer *l, const sw_conv_params *p, const strip *at,
-                           int32_t channel, int8_t *out) {
-  const sw_conv_shape *s = &l->s;
+COLD void filter_channel(const layer *l, const sw_conv_params *p, const strip *at, int32_t channel,
+                         int8_t *out) {
+  const planar_shape *s = &l->s;
   const int8_t *weights = (const int8_t *)p->weight.data + channel / 4 * 4 * s->taps + channel % 4;
   ROLLED for (int32_t pixel = 0; pixel < at->pixels; ++pixel) {
     int32_t sum = ((const int32_t *)p->bias.data)[channel];
     ROLLED for (int32_t tap = 0; tap < s->taps; ++tap) {
       const int32_t down = at->top + tap / s->w.taps * s->h.dilation;
       const int32_t right = at->left + pixel * s->w.stride + tap % s->w.taps * s->w.dilation;
-      sum += weights[4 * tap] * (is_within(&s->h, down) && is_within(&s->w, right)
-                                     ? at->image[(down * s->w.in + right) * s->in_channels + channel]
-                                     : p->x_zero_point);
+      sum +=
+          weights[4 * tap] * (is_within(&s->h, down) && is_within(&s->w, right)
+                                  ? at->image[(down * s->w.in + right) * s->in_channels + channel]
+                                  : p->x_zero_point);
     }
     out[pixel * s->in_channels + channel] =
         finish(sum, ((const int32_t *)p->multiplier.data)[channel],
@@ -162,18 +157,11 @@ static void filter_channel(const layer *l, const sw_conv_params *p, const strip 
   }
 }
 
-INLINE uint32_t excess_shifts(const sw_conv_params *p, int32_t channel, int32_t lanes) {
-  const uint32_t least = in_all_lanes(LEAST_QUICK_SHIFT) >> 8 * (4 - lanes);
-  return load_lanes((const int8_t *)p->shift.data + channel, lanes) - least;
-}
-
-INLINE int are_quick(uint32_t excess) { return !(excess & 0x80808080u); }
-
 /* A block with fewer than four channels, or with a shift that is not quick. */
 OUTLINED void filter_odd_block(const layer *l, const sw_conv_params *p, const strip *at,
                                int32_t channel, int8_t *out) {
   const int32_t channels = l->s.in_channels, lanes = sw_min(channels - channel, 4);
-  const uint32_t shifts = excess_shifts(p, channel, lanes);
+  const uint32_t shifts = excess_shifts((const int8_t *)p->shift.data + channel, lanes);
   if (!are_quick(shifts)) {
     ROLLED for (int32_t i = 0; i < lanes; ++i) { filter_channel(l, p, at, channel + i, out); }
     return;
@@ -181,14 +169,15 @@ OUTLINED void filter_odd_block(const layer *l, const sw_conv_params *p, const st
   ROLLED for (const band *rows = l->bands; rows != l->bands_end; ++rows) {
     ROLLED for (int32_t i = 0; i < rows->end - rows->to; ++i) {
       uint32_t words[COLUMN_ROWS];
-      for (int32_t row = 0; row < COLUMN_ROWS; ++row)
+      ROLLED for (int32_t row = 0; row < COLUMN_ROWS; ++row) {
         words[row] = load_lanes(rows->from[row] + i * rows->pitch[row] + channel, lanes);
+      }
       widen_column(rows->to + i, words[0], words[1], words[2]);
     }
   }
   int8_t whole[4 * MOST_STRIP];
   const strip_results results = {p->out_zero_point, whole, 4, whole + 4 * at->pixels};
-  load_output_stage(l, p, channel, lanes, shifts);
+  ROLLED for (int32_t i = 0; i < lanes; ++i) { load_output_stage(l, p, channel, i, shifts); }
   filter_strip(l, (const uint32_t *)p->weight.data + channel / 4 * l->s.taps, &results);
   ROLLED for (int32_t i = 0; i < lanes; ++i) {
     ROLLED for (int32_t pixel = 0; pixel < at->pixels; ++pixel) {
@@ -204,9 +193,10 @@ OUTLINED void filter_blocks(const layer *restrict l, const sw_conv_params *restr
   strip_results results = {p->out_zero_point, out, channels, out + at->pixels * channels};
   int32_t channel = 0;
   for (; channel + 4 <= channels; channel += 4) {
-    const uint32_t shifts = excess_shifts(p, channel, 4);
+    const uint32_t shifts = excess_shifts((const int8_t *)p->shift.data + channel, 4);
     if (__builtin_expect(are_quick(shifts), 1)) {
-      load_output_stage(l, p, channel, 4, shifts);
+      for (int32_t i = 0; i < 4; ++i)
+        load_output_stage(l, p, channel, i, shifts);
       ROLLED for (const band *rows = l->bands; rows != l->bands_end; ++rows) {
         widen_band(rows, channel);
       }
@@ -223,7 +213,7 @@ OUTLINED void filter_blocks(const layer *restrict l, const sw_conv_params *restr
 void sw_depthwise_cortex_m4(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)begin, (void)end;
   layer l;
-  const sw_conv_shape *s = &l.s;
+  const planar_shape *s = &l.s;
   SW_ASSERT_ALIGNED(scratch, 4);
   lay_out(&l, p, scratch);
   int8_t *out = p->out.data;

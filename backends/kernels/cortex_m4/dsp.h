@@ -10,6 +10,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINED static __attribute__((noinline, unused))
+/* Runs once a layer, or seldom: compiled for size. */
+#define COLD OUTLINED __attribute__((cold))
 /* For a loop that needs all 14 registers. Its body is plain assembly, between SAVE and RETURN. */
 #define ASSEMBLY static __attribute__((naked, noinline))
 #define IN_REGISTER __attribute__((unused))
@@ -36,12 +38,13 @@ INLINE uint32_t load_lanes(const int8_t *from, int32_t count) {
   return word;
 }
 
+COLD int32_t count_elements(const sw_tensor *tensor) { return sw_elements(tensor); }
+
 INLINE uint32_t in_all_lanes(int32_t value) { return (uint8_t)value * 0x01010101u; }
 INLINE uint32_t in_both_halves(int32_t value) { return (uint16_t)value * 0x00010001u; }
 
 INLINE void fill_words(int8_t *to, int32_t words, uint32_t word) {
-  for (int32_t i = 0; i < words; ++i)
-    store_word(to + 4 * i, word);
+  ROLLED for (; words > 0; --words, to += 4) { store_word(to, word); }
 }
 
 /* Not arm_acle.h: GCC's has no rotated operands, and older ones lack these altogether. */

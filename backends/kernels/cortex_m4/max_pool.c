@@ -22,7 +22,7 @@ INLINE void keep_largest(int8_t *out, const int8_t *a, const int8_t *b, int32_t 
 void sw_max_pool_cortex_m4(const sw_max_pool_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)begin, (void)end, (void)scratch;
   const sw_pool pool = SW_POOL_OF(p);
-  const int32_t channels = sw_last_size(&p->x), pixels = sw_elements(&p->out) / channels;
+  const int32_t channels = sw_last_size(&p->x), pixels = count_elements(&p->out) / channels;
   int8_t *out = p->out.data;
   for (int32_t pixel = 0; pixel < pixels; ++pixel, out += channels) {
     const sw_window window = sw_window_at(&pool, pixel);

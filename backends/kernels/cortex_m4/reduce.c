@@ -31,12 +31,9 @@ void sw_reduce_cortex_m4(const sw_reduce_params *p, int32_t begin, int32_t end, 
       continue;
     }
     for (int32_t channel = 0; channel < channels; channel += 4) {
-      const int32_t lanes = channels - channel;
+      const int32_t lanes = sw_min(channels - channel, 4);
       int32_t sums[4] = {start, start, start, start};
-      if (lanes >= 4)
-        add_pixels(sums, x + channel, channels, count, 4);
-      else
-        add_pixels(sums, x + channel, channels, count, lanes);
+      add_pixels(sums, x + channel, channels, count, lanes);
       finish_lanes(out + channel, sums, lanes, factor, p->out_zero_point);
     }
   }

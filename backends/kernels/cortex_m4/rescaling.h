@@ -12,6 +12,13 @@
 
 enum { LEAST_QUICK_SHIFT = 2 };
 
+/* Each lane's shift less the least quick one. A slow lane spoils those above it. */
+INLINE uint32_t excess_shifts(const int8_t *shift, int32_t lanes) {
+  return load_lanes(shift, lanes) - (in_all_lanes(LEAST_QUICK_SHIFT) >> 8 * (4 - lanes));
+}
+
+INLINE int are_quick(uint32_t excess) { return !(excess & 0x80808080u); }
+
 OUTLINED int32_t rescale_slowly(int32_t sum, int32_t multiplier, int32_t shift) {
   return sw_rescale(sum, multiplier, shift);
 }
@@ -25,15 +32,15 @@ INLINE int8_t finish(int32_t sum, int32_t multiplier, int32_t shift, int32_t zer
 
 INLINE void finish_lanes(int8_t *out, const int32_t sums[4], int32_t lanes, sw_factor factor,
                          int32_t zero_point) {
-  for (int32_t i = 0; i < 4; ++i)
-    if (i < lanes)
-      out[i] = finish(sums[i], factor.multiplier, factor.shift, zero_point);
+  ROLLED for (int32_t i = 0; i < lanes; ++i) {
+    out[i] = finish(sums[i], factor.multiplier, factor.shift, zero_point);
+  }
 }
 
 OUTLINED void apply_bounds(const sw_tensor *out, int32_t low, int32_t high) {
   if (low == INT8_MIN && high == INT8_MAX)
     return;
-  int8_t *at = out->data, *const end = at + sw_elements(out);
+  int8_t *at = out->data, *const end = at + count_elements(out);
   const uint32_t lows = in_all_lanes(low), highs = in_all_lanes(high);
   ROLLED for (; end - at >= 4; at += 4) {
     store_word(at, lane_minimum(lane_maximum(load_word(at), lows), highs));

@@ -7,9 +7,8 @@
 /* So many int8 values always fit an int16 sum. */
 enum { MOST_NARROW_TERMS = 256 };
 
-/* Adds `count` pixels, `pitch` apart, to the sums of the first `lanes` channels. */
-INLINE void add_pixels(int32_t sums[4], const int8_t *x, int32_t pitch, int32_t count,
-                       int32_t lanes) {
+INLINE void add_lanes(int32_t sums[4], const int8_t *x, int32_t pitch, int32_t count,
+                      int32_t lanes) {
   ROLLED for (; count > 0; count -= MOST_NARROW_TERMS) {
     uint32_t even = 0, odd = 0;
     ROLLED for (int32_t left = sw_min(count, MOST_NARROW_TERMS); left > 0; --left, x += pitch) {
@@ -19,6 +18,15 @@ INLINE void add_pixels(int32_t sums[4], const int8_t *x, int32_t pitch, int32_t 
     sums[0] += (int16_t)even, sums[1] += (int16_t)odd;
     sums[2] += (int32_t)even >> 16, sums[3] += (int32_t)odd >> 16;
   }
+}
+
+/* Adds `count` pixels, `pitch` apart, to the sums of the first `lanes` channels. */
+INLINE void add_pixels(int32_t sums[4], const int8_t *x, int32_t pitch, int32_t count,
+                       int32_t lanes) {
+  if (lanes == 4)
+    add_lanes(sums, x, pitch, count, 4);
+  else
+    add_lanes(sums, x, pitch, count, lanes);
 }
 
 #endif

@@ -6,8 +6,35 @@
 #define CORTEX_M4_TILES_H
 
 #include "rescaling.h"
+#include "sw_ops.h"
 
 enum { TILE_PIXELS = 3, STEP_WORDS = 2 * TILE_PIXELS };
+
+/* Appends `steps` steps, at least one, from three sources at any alignment. */
+INLINE uint32_t *widen(uint32_t *to, const int8_t *a, const int8_t *b, const int8_t *c,
+                       int32_t steps) {
+  __asm__ volatile("1: ldr r6, [%1], #4\n"
+                   "ldr r8, [%2], #4\n"
+                   "ldr r12, [%3], #4\n"
+                   "sxtb16 r3, r6\n"
+                   "sxtb16 r4, r8\n"
+                   "sxtb16 r5, r12\n"
+                   "sxtb16 r6, r6, ror #8\n"
+                   "sxtb16 r8, r8, ror #8\n"
+                   "sxtb16 r12, r12, ror #8\n"
+                   "stm %0!, {r3-r6, r8, r12}\n"
+                   "subs %4, %4, #1\n"
+                   "bne 1b\n"
+                   : "+r"(to), "+r"(a), "+r"(b), "+r"(c), "+r"(steps)
+                   :
+                   : "r3", "r4", "r5", "r6", "r8", "r12", "cc", "memory");
+  return to;
+}
+
+/* From the patches of `count` pixels as bytes, one after the other. */
+INLINE void widen_patches(uint32_t *to, const int8_t *bytes, int32_t count, int32_t steps) {
+  widen(to, bytes, bytes + (count > 1) * 4 * steps, bytes + (count - 1) * 4 * steps, steps);
+}
 
 /* multiply_pairs reads the fields in this order. */
 typedef struct {
@@ -19,10 +46,39 @@ typedef struct {
   int32_t second, third;
   const int32_t *bias;
   int32_t pairs;
-  const uint32_t *patches;
+  uint32_t *patches;
   int32_t steps;
   const int8_t *weights;
+  /* Channels before this one are all in a pair, with quick shifts. */
+  int32_t first_slow, channels;
 } tile_row;
+
+INLINE void select_group(tile_row *row, const sw_conv_params *p, int32_t group) {
+  const int32_t channel = group * row->channels;
+  row->bias = (const int32_t *)p->bias.data + channel;
+  row->multiplier = (const int32_t *)p->multiplier.data + channel;
+  row->shift = (const int8_t *)p->shift.data + channel;
+  row->weights = (const int8_t *)p->weight.data + group * p->weight.shape.at[1] * 8 * row->steps;
+}
+
+INLINE void select_pixels(tile_row *row, const sw_conv_params *p, int32_t group, int32_t first,
+                          int32_t count) {
+  const int32_t pitch = p->bias.shape.at[0];
+  row->out = (int8_t *)p->out.data + first * pitch + group * row->channels;
+  row->second = (count > 1) * pitch, row->third = (count - 1) * pitch;
+}
+
+/* The widened patches take the start of the scratch. Returns the rest. */
+COLD int8_t *start_tiles(tile_row *row, const sw_conv_params *p, void *scratch) {
+  row->zero_point = p->out_zero_point, row->patches = scratch, row->steps = p->weight.shape.at[3];
+  row->channels = p->bias.shape.at[0] / p->groups;
+  row->pairs = row->channels / 2, row->first_slow = 2 * row->pairs;
+  for (int32_t i = 0; i < p->bias.shape.at[0]; ++i)
+    if (((const int8_t *)p->shift.data)[i] < LEAST_QUICK_SHIFT)
+      row->first_slow = sw_min(row->first_slow, i % row->channels);
+  select_group(row, p, 0);
+  return (int8_t *)(row->patches + STEP_WORDS * row->steps);
+}
 
 /* Sums are r0-r2 and r3-r5, patches come from r12 and weights from lr. 76 bytes of code. */
 #define STEP(from0, from1, from3, from4)                                                           \
@@ -54,7 +110,7 @@ typedef struct {
   "ssat " b ", #8, " b "\n"                                                                        \
   "ssat " c ", #8, " c "\n"
 
-/* Finishes `pairs` pairs of channels, at least one, whose shifts are all quick. Its frame is
+/* Finishes one pair of channels or more, rightly where both shifts are quick. Its frame is
  *
  *    0 multiplier    4 shift    8 out    12 zero point    16 INT32_MIN    20 second    24 third
  *   28 from a multiplier to its bias     32 the multipliers' end          36 patches
@@ -125,7 +181,7 @@ ASSEMBLY void multiply_pairs(IN_REGISTER const tile_row *row) {
 }
 
 /* One channel with any shift. */
-OUTLINED void multiply_channel(const tile_row *row, int32_t channel) {
+INLINE void multiply_channel(const tile_row *row, int32_t channel) {
   const int8_t *weights = row->weights + channel / 2 * 8 * row->steps + channel % 2 * 4;
   const uint32_t *patches = row->patches;
   int32_t first = row->bias[channel], second = first, third = first;
@@ -141,14 +197,25 @@ OUTLINED void multiply_channel(const tile_row *row, int32_t channel) {
   row->out[channel + row->third] = finish(third, multiplier, shift, row->zero_point);
 }
 
-INLINE void multiply_tiles(const tile_row *row, int32_t channels) {
+INLINE int is_slow(const tile_row *row, int32_t channel) {
+  return channel >= 2 * row->pairs || row->shift[channel] < LEAST_QUICK_SHIFT ||
+         row->shift[channel & ~1] < LEAST_QUICK_SHIFT;
+}
+
+OUTLINED void multiply_slow_channels(const tile_row *row) {
+  ROLLED for (int32_t channel = row->first_slow; channel < row->channels; ++channel) {
+    if (is_slow(row, channel))
+      multiply_channel(row, channel);
+  }
+}
+
+INLINE void multiply_tiles(const tile_row *row) {
   SW_ASSERT_ALIGNED(row->patches, 4);
   SW_ASSERT_ALIGNED(row->weights, 4);
   if (row->pairs)
     multiply_pairs(row);
-  ROLLED for (int32_t channel = 2 * row->pairs; channel < channels; ++channel) {
-    multiply_channel(row, channel);
-  }
+  if (row->first_slow < row->channels)
+    multiply_slow_channels(row);
 }
 
 #endif
