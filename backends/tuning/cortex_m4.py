@@ -59,12 +59,8 @@ def _tile_scratch(arguments: Arguments) -> int | None:
     gathered = _gathered_scratch(arguments)
     if gathered is None or not _is_planar(arguments):
         return None
-    groups = arguments["weight"].shape[0]
-    tap = int(arguments["x"].shape[-1] // groups)
-    if tap % 4 == 0:
-        return 2 * _patches_bytes(arguments) + tap
-    are_taps_adjacent = groups == arguments.get("dilation", [1])[-1] == 1
-    return gathered if are_taps_adjacent else None
+    tap = int(arguments["x"].shape[-1] // arguments["weight"].shape[0])
+    return gathered if tap % 4 else 2 * _patches_bytes(arguments) + tap
 
 
 def _tile_leads(arguments: Arguments) -> dict[str, int]:
@@ -91,6 +87,8 @@ class _Strip(NamedTuple):
 def _strip(arguments: Arguments) -> _Strip:
     """How depthwise.c lays out a call."""
     *_, height, width = 1, *arguments["kernel"]
+    tap_step, bands = (_COLUMN_ROWS, 2 * _COLUMN_ROWS - 1) if height == 1 else (1, 1)
+    width = math.ceil(width / tap_step)
     planes = planes_down = math.ceil(height / _COLUMN_ROWS)
     pixel_columns, plane_taps = arguments["stride"][-1], width
     if arguments["dilation"][-1] > 1:
@@ -99,7 +97,8 @@ def _strip(arguments: Arguments) -> _Strip:
     pixels = max(_MOST_STRIP // (planes * pixel_columns), _LEAST_STRIP)
     if math.prod(arguments["kernel"]) > 1:
         pixels = min(pixels, arguments["out"].shape[-2])
-    plane = ((pixels - 1) * pixel_columns + plane_taps) * _COLUMN_BYTES + _BAND_BYTES
+    columns = (pixels - 1) * pixel_columns + (plane_taps - 1) * tap_step + 1
+    plane = columns * _COLUMN_BYTES + bands * _BAND_BYTES
     filters = _HEAD_AND_TAIL_BYTES + planes_down * width * _LINKED_COLUMN_BYTES
     return _Strip(pixels, planes * plane + filters + 4 * arguments["weight"].shape[1])
 

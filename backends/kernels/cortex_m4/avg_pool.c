@@ -1,6 +1,6 @@
 /* Average pooling, four channels at a time. */
 #include "sums.h"
-#include "sw_pool.h"
+#include "windows.h"
 
 sw_plan sw_avg_pool_cortex_m4_plan(const sw_avg_pool_params *p) {
   (void)p;
@@ -30,8 +30,11 @@ void sw_avg_pool_cortex_m4(const sw_avg_pool_params *p, int32_t begin, int32_t e
   const int32_t channels = sw_last_size(&p->x), pixels = count_elements(&p->out) / channels;
   int8_t *out = p->out.data;
   sw_factor factor = {0, 0};
+  sliding_window sliding;
+  sliding.alike = sliding.step = 0;
   for (int32_t pixel = 0, divisor = -1; pixel < pixels; ++pixel, out += channels) {
-    sw_window window = sw_window_at(&pool, pixel);
+    slide_to(&sliding, &pool, pixel);
+    sw_window window = sliding.window;
     if (divisor != sw_window_count(&window, p->divisor)) {
       divisor = sw_window_count(&window, p->divisor);
       factor = divide_factor(p, divisor);

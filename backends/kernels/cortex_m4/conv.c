@@ -41,7 +41,7 @@ OUTLINED void convolve_inner_run(layer *l, const int8_t *x, int32_t tiles) {
   }
 }
 
-/* Up to three pixels, anywhere. Unless a tap is whole steps, the taps of a row are adjacent. */
+/* Up to three pixels, anywhere. */
 OUTLINED void convolve_tile(layer *l, const sw_conv_params *p, cursor *at, int32_t pixel,
                             int32_t count) {
   const planar_shape *s = &l->s;
@@ -59,7 +59,7 @@ OUTLINED void convolve_tile(layer *l, const sw_conv_params *p, cursor *at, int32
       widen_windows(s, x, windows, group_in / 4, l->bytes, l->row.patches);
     } else {
       ROLLED for (int32_t i = 0; i < count; ++i) {
-        copy_window(s, x, windows + i, p->x_zero_point, l->bytes + i * 4 * s->steps);
+        copy_window(s, x, windows + i, group_in, p->x_zero_point, l->bytes + i * 4 * s->steps);
       }
       widen_patches(l->row.patches, l->bytes, count, s->steps);
     }

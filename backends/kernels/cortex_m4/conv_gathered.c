@@ -1,4 +1,4 @@
-/* Any other dense or grouped convolution: the tiles of conv.c, from patches copied tap by tap.
+/* Transposed and 3-D convolution: the tiles of conv.c, from patches copied tap by tap.
  *
  * Scratch holds the widened patches, then the patches as bytes. */
 #include "sw_conv.h"

@@ -2,6 +2,7 @@
  *
  * A strip's input is widened once, into one plane of columns for every three rows of taps.
  * Neighbouring pixels share those columns, unless dilation gives each column of taps its own plane.
+ * A filter of one row is folded: every three of its taps make a column.
  * Scratch holds the planes, their bands, the filters and one pixel of padding. */
 #include "columns.h"
 #include "geometry.h"
@@ -11,11 +12,13 @@ sw_plan sw_depthwise_cortex_m4_plan(const sw_conv_params *p) {
   return sw_work(1, 0);
 }
 
-enum { LEAST_STRIP = 4, MOST_STRIP = 24 };
+enum { LEAST_STRIP = 4, MOST_STRIP = 24, MOST_FOLDED_BANDS = 2 * COLUMN_ROWS - 1 };
 
 typedef struct {
   planar_shape s;
-  int32_t is_3x3, strip;
+  int32_t is_3x3, is_folded, strip;
+  /* The taps from one of a filter's columns to the next. */
+  int32_t tap_step;
   /* Planes side by side, and the columns of taps that each serves. */
   int32_t planes_across, plane_taps;
   /* A plane's columns for each pixel and in all, and the input's columns for each of them. */
@@ -30,11 +33,16 @@ typedef struct {
 static void link_columns(const layer *l, int32_t count) {
   linked_column *columns = (linked_column *)(l->head + 1);
   ROLLED for (int32_t i = 1, place = 0; i <= count; ++i, ++columns) {
-    const int32_t next = i < count ? i / l->plane_taps * l->plane_columns + i % l->plane_taps : 0;
+    const int32_t next =
+        i < count ? i / l->plane_taps * l->plane_columns + i % l->plane_taps * l->tap_step : 0;
     columns->skip = (next - place - 1) * (int32_t)sizeof(column);
     columns->has_next = i < count;
     place = next;
   }
+}
+
+INLINE int32_t columns_for(const layer *l, int32_t pixels) {
+  return (pixels - 1) * l->pixel_columns + (l->plane_taps - 1) * l->tap_step + 1;
 }
 
 /* tuning/cortex_m4.py sizes the scratch by the same rules. */
@@ -44,15 +52,17 @@ COLD void lay_out(layer *l, const sw_conv_params *p, void *scratch) {
   const int is_dilated = w->dilation > 1;
   const int32_t planes_down = sw_ceil_div(l->s.h.taps, COLUMN_ROWS);
   l->is_3x3 = l->s.h.taps == 3 && w->taps == 3 && !is_dilated;
-  l->planes_across = is_dilated ? w->taps : 1, l->plane_taps = is_dilated ? 1 : w->taps;
+  l->is_folded = l->s.h.taps == 1, l->tap_step = l->is_folded ? COLUMN_ROWS : 1;
+  const int32_t width = sw_ceil_div(w->taps, l->tap_step);
+  l->planes_across = is_dilated ? width : 1, l->plane_taps = is_dilated ? 1 : width;
   l->pixel_columns = is_dilated ? 1 : w->stride, l->input_step = is_dilated ? w->stride : 1;
-  const int32_t planes = planes_down * l->planes_across, columns = planes_down * w->taps;
+  const int32_t planes = planes_down * l->planes_across, columns = planes_down * width;
   l->strip = sw_min(sw_max(MOST_STRIP / (planes * l->pixel_columns), LEAST_STRIP), w->out);
-  l->plane_columns = (l->strip - 1) * l->pixel_columns + l->plane_taps;
+  l->plane_columns = columns_for(l, l->strip);
 
   l->planes = scratch;
   l->bands = (band *)(l->planes + planes * l->plane_columns);
-  l->head = (filter_head *)(l->bands + planes);
+  l->head = (filter_head *)(l->bands + planes * (l->is_folded ? MOST_FOLDED_BANDS : 1));
   l->tail = (filter_tail *)((char *)(l->head + 1) +
                             columns * (l->is_3x3 ? sizeof(column) : sizeof(linked_column)));
   l->padding = (int8_t *)(l->tail + 1);
@@ -78,7 +88,7 @@ typedef struct {
 /* Lists the bands, and fills the columns of padding, which all channels share. */
 OUTLINED void find_bands(layer *l, const strip *at) {
   const planar_shape *s = &l->s;
-  const int32_t count = (at->pixels - 1) * l->pixel_columns + l->plane_taps;
+  const int32_t count = columns_for(l, at->pixels);
   const uint32_t halves = in_both_halves(l->padding[0]);
   column *plane = l->planes;
   band *rows = l->bands;
@@ -105,11 +115,41 @@ OUTLINED void find_bands(layer *l, const strip *at) {
   l->bands_end = rows;
 }
 
+/* The rows of a folded column meet the padding at different places, and each starts a new band. */
+OUTLINED void find_folded_bands(layer *l, const strip *at) {
+  const planar_shape *s = &l->s;
+  const int32_t count = columns_for(l, at->pixels), step = l->input_step;
+  band *rows = l->bands;
+  ROLLED for (int32_t across = 0; across < l->planes_across; ++across) {
+    column *const plane = l->planes + across * l->plane_columns;
+    ROLLED for (int32_t first = 0, end; first < count; first = end) {
+      band found;
+      end = count;
+      ROLLED for (int32_t i = 0; i < COLUMN_ROWS; ++i) {
+        const int32_t left = at->left + (across * COLUMN_ROWS + i) * s->w.dilation + first * step;
+        const span inside = span_within(&s->w, left, step, count - first);
+        const int is_read = is_within(&s->h, at->top) && is_within(&s->w, left);
+        found.from[i] =
+            is_read ? at->image + (at->top * s->w.in + left) * s->in_channels : l->padding;
+        found.pitch[i] = is_read ? step * s->in_channels : 0;
+        if (inside.count)
+          end = sw_min(end, first + (inside.first ? inside.first : inside.count));
+      }
+      found.to = plane + first, found.end = plane + end;
+      if (found.pitch[0] | found.pitch[1] | found.pitch[2])
+        *rows++ = found;
+      else
+        pad_columns(found.to, found.end, in_both_halves(l->padding[0]));
+    }
+  }
+  l->bands_end = rows;
+}
+
 OUTLINED void widen_linked_weights(const layer *l, const uint32_t *taps) {
-  const int32_t width = l->s.w.taps;
+  const int32_t width = l->is_folded ? 1 : l->s.w.taps;
   linked_column *to = (linked_column *)(l->head + 1);
-  ROLLED for (int32_t rows = l->s.h.taps; rows > 0; rows -= COLUMN_ROWS) {
-    const uint32_t *from = taps + (l->s.h.taps - rows) * width;
+  ROLLED for (int32_t rows = l->s.taps / width; rows > 0; rows -= COLUMN_ROWS) {
+    const uint32_t *from = taps + l->s.taps - rows * width;
     ROLLED for (int32_t i = 0; i < width; ++i, ++to) {
       widen_column(&to->weights, from[i], rows > 1 ? from[width + i] : 0,
                    rows > 2 ? from[2 * width + i] : 0);
@@ -224,7 +264,7 @@ void sw_depthwise_cortex_m4(const sw_conv_params *p, int32_t begin, int32_t end,
       for (int32_t first = 0; first < s->w.out; first += l.strip) {
         at.left = first * s->w.stride - s->w.before;
         at.pixels = sw_min(l.strip, s->w.out - first);
-        find_bands(&l, &at);
+        (l.is_folded ? find_folded_bands : find_bands)(&l, &at);
         filter_blocks(&l, p, &at, out);
         out += at.pixels * s->in_channels;
       }

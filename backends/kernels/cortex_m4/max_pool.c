@@ -1,6 +1,5 @@
 /* Max pooling, four channels at a time. */
-#include "dsp.h"
-#include "sw_pool.h"
+#include "windows.h"
 
 sw_plan sw_max_pool_cortex_m4_plan(const sw_max_pool_params *p) {
   (void)p;
@@ -24,8 +23,11 @@ void sw_max_pool_cortex_m4(const sw_max_pool_params *p, int32_t begin, int32_t e
   const sw_pool pool = SW_POOL_OF(p);
   const int32_t channels = sw_last_size(&p->x), pixels = count_elements(&p->out) / channels;
   int8_t *out = p->out.data;
+  sliding_window sliding;
+  sliding.alike = sliding.step = 0;
   for (int32_t pixel = 0; pixel < pixels; ++pixel, out += channels) {
-    const sw_window window = sw_window_at(&pool, pixel);
+    slide_to(&sliding, &pool, pixel);
+    const sw_window window = sliding.window;
     const int8_t *x = (const int8_t *)p->x.data + window.first, *largest = x;
     if (window.inside == 0)
       memset(out, INT8_MIN, (size_t)channels);

@@ -99,19 +99,24 @@ INLINE void copy_bytes(int8_t *to, const int8_t *from, int32_t count) {
     to[0] = from[0], to[count >> 1] = from[count >> 1], to[count - 1] = from[count - 1];
 }
 
-/* One pixel's patch as bytes, when its taps are adjacent. */
-OUTLINED void copy_window(const planar_shape *s, const int8_t *x, const window *w,
+/* One pixel's patch of one group's `channels`, as bytes. */
+OUTLINED void copy_window(const planar_shape *s, const int8_t *x, const window *w, int32_t channels,
                           int32_t zero_point, int8_t *patch) {
-  const int32_t channels = s->in_channels, run = s->w.taps * channels;
-  const int32_t pitch = s->h.dilation * s->w.in * channels;
+  const int32_t run = s->w.taps * channels, tap_pitch = s->w.dilation * s->in_channels;
+  const int32_t row_pitch = s->h.dilation * s->w.in * s->in_channels;
   const span down = span_within(&s->h, w->top, s->h.dilation, s->h.taps);
-  const span across = span_within(&s->w, w->left, 1, s->w.taps);
+  const span across = span_within(&s->w, w->left, s->w.dilation, s->w.taps);
+  const int32_t taps_at_once = tap_pitch == channels ? across.count : 1;
   if (down.count * across.count < s->taps)
     fill_words(patch, s->steps, in_all_lanes(zero_point));
-  patch += across.first * channels;
-  ROLLED for (int32_t row = down.first; row < down.first + down.count; ++row) {
-    copy_bytes(patch + row * run, x + (w->first + row * pitch + across.first * channels),
-               across.count * channels);
+  if (!down.count)
+    return;
+  ROLLED for (int32_t tap = across.first; tap < across.first + across.count; tap += taps_at_once) {
+    const int8_t *from = x + (w->first + down.first * row_pitch + tap * tap_pitch);
+    int8_t *to = patch + down.first * run + tap * channels;
+    ROLLED for (int32_t left = down.count; left > 0; --left, from += row_pitch, to += run) {
+      copy_bytes(to, from, taps_at_once * channels);
+    }
   }
 }
 
