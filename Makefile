@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 C_FILES = $(shell find backends examples -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install system-tools test demo bench conformance lint format
+.PHONY: install system-tools test demo bench conformance lint wheel format
 
 install: $(READY)
 
@@ -31,7 +31,7 @@ bench: $(READY) system-tools
 conformance: $(READY)
 	$(BIN)/python -m stagewise.tools.conformance $(ARGS)
 
-# mypy needs folders that match the import names, so it sees the checkout through a link.
+# The checkers need folders that match the import names, so they see the checkout through a link.
 lint: $(READY)
 	$(BIN)/ruff check --output-format=concise .
 	$(BIN)/ruff format --check .
@@ -41,7 +41,12 @@ lint: $(READY)
 	ln -s "$(CURDIR)" "$$scratch/stagewise" && cd "$$scratch" && \
 	"$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" \
-		-p stagewise.backends -p stagewise.compiler -p stagewise.tools
+		-p stagewise.backends -p stagewise.compiler -p stagewise.tools && \
+	"$(abspath $(BIN))/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache
+
+# Builds the wheel, and tries it outside the checkout.
+wheel: $(READY) system-tools
+	PYTHON=$(BIN)/python .ci/try-wheel
 
 format: $(READY)
 	$(BIN)/ruff check --quiet --fix-only .

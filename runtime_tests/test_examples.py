@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import transformers
 
+from runtime_tests.backends.firmware.devices import require
 from stagewise.tools.op_table import op_table
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,6 +48,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 )
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "emulate(" in page.read_text():
+        require("cortex-m4")
     names = {}
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text())), names)
     assert names["program"].report.float_ops == []
@@ -61,6 +64,13 @@ def test_streaming(tmp_path):
     in_float, compiled = percentages(output)
     assert compiled > max(in_float - 3, 85)
     assert re.search("float ops +none", output)
+
+
+def test_debugging(tmp_path):
+    output = run(ROOT / "examples" / "debugging.py", tmp_path)
+    in_float, plain, tuned = percentages(output)[-3:]
+    assert "Worst layer: input" in output and (tmp_path / "report.html").is_file()
+    assert plain < in_float - 3 and tuned > in_float - 1
 
 
 def test_encoder(tmp_path):

@@ -3,8 +3,19 @@
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops._declaration import Borrowed, Op
 from stagewise.backends.runtime.generate import sets_of
-from stagewise.backends.targets import TARGETS
+from stagewise.backends.targets import TARGETS, Target
 from stagewise.compiler.graph.schemes import SCHEMES
+
+
+def _kernel(op: Op, target: Target) -> str:
+    if isinstance(op.kernel, Borrowed):
+        return "free"
+    if op.keeps_float and target.bare_metal:
+        return "none"
+    is_tuned = any(kernel.op == op.name for kernel in target.kernels)
+    return (
+        "tuned" if is_tuned or (target.name != "portable" and sets_of(op, [target.name])) else "C"
+    )
 
 
 def _row(op: Op) -> list[str]:
@@ -12,15 +23,12 @@ def _row(op: Op) -> list[str]:
     schemes = [
         name for name, each in SCHEMES.items() if each.weights and op.keeps_float != bool(each.bits)
     ]
-    kernels = [
-        "no kernel" if isinstance(op.kernel, Borrowed) else sets_of(op, [name, "portable"])[0]
-        for name in TARGETS
-    ]
+    kernels = [_kernel(op, target) for target in TARGETS.values()]
     return [f"`{op.name}`", ", ".join(covered), ", ".join(schemes), *kernels]
 
 
 def op_table() -> str:
-    header = ["Op", "Stands for these ATen ops", "Schemes", *(f"On `{name}`" for name in TARGETS)]
+    header = ["Op", "Stands for these ATen ops", "Schemes", *(f"`{name}`" for name in TARGETS)]
     rows = [header, ["---"] * len(header), *map(_row, OPS.values())]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 

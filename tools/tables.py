@@ -19,7 +19,7 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[str]], sides: str) ->
 
 
 def decibels(sqnr: float) -> str:
-    return "exact" if sqnr == math.inf else f"{sqnr:.1f}"
+    return "exact" if sqnr == math.inf else "" if math.isnan(sqnr) else f"{sqnr:.1f}"
 
 
 def plain(value: Any) -> Any:

@@ -23,7 +23,7 @@ from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.shorthands import run_stages
 from stagewise.tools.debugger import check_is_float, reusable, spread
 from stagewise.tools.debugger.errors import ErrorMeter
-from stagewise.tools.debugger.layers import fused_layers, passes_values_on
+from stagewise.tools.debugger.layers import CONVERSIONS, fused_layers, passes_values_on
 from stagewise.tools.measure import Noise, decibels_of
 from stagewise.tools.tracing import Call, GraphRunner, calls_of
 
@@ -115,7 +115,7 @@ def tune(
         guess = next((n for n, each in enumerate(estimates) if each >= wanted), len(plans) - 1)
         chosen = _least(meets, guess, len(plans) - 1)
 
-    what = "the metric" if metric else "the SQNR in dB"
+    what = "the metric" if metric else "a low estimate of the SQNR"
     if chosen is None:
         best = max(scores, key=scores.__getitem__)
         raise CompileError(
@@ -218,7 +218,7 @@ def _readers(node: Node) -> set[str]:
         ):
             continue
         seen.add(user)
-        if passes_values_on(user) or op_name(user) in ("quantize", "requantize", "dequantize"):
+        if passes_values_on(user) or op_name(user) in CONVERSIONS:
             stack += user.users
         else:
             found.add(origin_of(user).path)
@@ -236,7 +236,9 @@ def _plans(
         error, own = meter.errors[layer.key], frozenset([layer.origin.path] * (layer.op != "input"))
         # Where no derivative reaches the outputs, a layer's own relative error stands in.
         blind = not meter.signal and error.noise.noise / (error.noise.signal or 1)
-        roundings.append(_Rounding(own | _readers(layer.node), _INT16, error.result_effect + blind))
+        roundings.append(
+            _Rounding(own | _readers(layer.result), _INT16, error.result_effect + blind)
+        )
         if top == _FLOAT and own:
             roundings.append(_Rounding(own, _FLOAT, error.weight_effect + blind / 4))
         for path in own:

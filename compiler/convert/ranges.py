@@ -6,10 +6,12 @@ from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileWarning
 from stagewise.backends.ops import OPS, ops_covering
+from stagewise.backends.ops._declaration import Role
 from stagewise.compiler.annotate import observer_nodes
 from stagewise.compiler.annotate.observers import RangeObserver
-from stagewise.compiler.graph.nodes import aten, attribute, calls, op_name
+from stagewise.compiler.graph.nodes import attribute, op_name
 from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.patterns import Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 
 #: A tensor that shares a scale, and spans fewer steps of it than this, is mostly rounding error.
@@ -38,18 +40,22 @@ def warn_of_lost_values(module: GraphModule) -> None:
         node for node in nodes if attribute(node).calls_per_sample > 1 and _is_drowned(node)
     ):
         source = node.all_input_nodes[0]
-        cat = next((user for user in node.users if calls(user, aten.cat.default)), None)
-        if cat:
+        if join := next(filter(_joins, node.users), None):
             _warn(
-                f"The cat {origin_of(cat)} joins tensors of such different ranges that one spans "
-                f"under {_LEAST_STEPS} steps of their shared scale. Keep them apart, or give that "
-                "module the scheme 'float'."
+                f"The {op_name(join)} {origin_of(join)} joins tensors of such different ranges "
+                f"that one spans under {_LEAST_STEPS} steps of their shared scale. Keep them "
+                "apart, or give that module the scheme 'float'."
             )
         elif OPS["reduce"] in ops_covering(source.target):
             _warn(
                 f"The result of {op_name(source)} {origin_of(source)} spans under {_LEAST_STEPS} "
                 "steps of its input's scale. Give that module the scheme 'int16x8' or 'float'."
             )
+
+
+def _joins(node: Node) -> bool:
+    pattern = find_pattern(node)
+    return isinstance(pattern, Pattern) and len(list(pattern.operands(Role.SHARED))) > 1
 
 
 def _is_drowned(node: Node) -> bool:

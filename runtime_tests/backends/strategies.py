@@ -183,6 +183,12 @@ def mul(draw):
     return broadcast(draw) | scaling(draw, 0.6 / draw.most)
 
 
+@sweeps("extremum")
+def extremum(draw):
+    operands = broadcast(draw)
+    return {"a": operands["a"], "b": operands["b"], "greater": draw(st.booleans())}
+
+
 def pool(draw, dilated):
     rank = draw(st.integers(1, 3))
     kernel, sizes = ints(draw, rank, 1, 4), ints(draw, rank, 1, {1: 30, 2: 10, 3: 5}[rank])

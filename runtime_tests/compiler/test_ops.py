@@ -22,6 +22,8 @@ def conv(*layers, shape=IMAGE):
 
 torch.manual_seed(0)
 CASES = {
+    "maximum": case("extremum", torch.maximum, IMAGE, (6, 1, 1)),
+    "minimum": case("extremum", torch.min, IMAGE, IMAGE),
     "conv1d": conv(nn.Conv1d(6, 9, 3, 2, 2, 2, groups=3), shape=LINE),
     "conv1d depthwise": conv(nn.Conv1d(6, 6, 5, padding=2, groups=6), nn.ReLU(), shape=LINE),
     "conv2d relu6": conv(nn.Conv2d(6, 20, (3, 2), (2, 1), (1, 0)), nn.ReLU6()),

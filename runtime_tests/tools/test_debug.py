@@ -159,6 +159,16 @@ def test_keywords_dynamic_shapes_and_mixed_schemes():
     assert report.first_mismatch is None and report.worst.scheme == "int8"
 
 
+def test_a_layer_of_several_ops_is_one_row():
+    model = Apply(lambda m, x: m.rnn(m.norm(x))[0], norm=nn.BatchNorm1d(4), rnn=nn.GRU(4, 6))
+    data = [torch.randn(5, 4) for _ in range(4)]
+    report = tools.debug(trained(model), (data[0],), calibration=data)
+    rows = [(layer.name, layer.op) for layer in report.layers[1:]]
+    assert rows == [("norm", "conv"), ("rnn", "recurrent")]
+    assert sum(layer.macs for layer in report.layers) == report.program.report.macs
+    assert all(layer.own_sqnr < 70 and layer.seconds > 0 for layer in report.layers)
+
+
 def test_a_model_with_no_layers(tmp_path):
     x = torch.randn(1, 4)
     report = tools.debug(plain(lambda x: x), (x,), calibration=x)

@@ -72,6 +72,8 @@ def debug(
 
     layers, seconds = [], _seconds(program, calls[0])
     for each in fused_layers(fused):
+        if passes_values_on(each.node) and each.key not in so_far:
+            continue  # `lower` folded it away.
         measured = meter.errors[each.key]
         own = OwnError() if passes_values_on(each.node) else measured
         layers.append(

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from stagewise.backends.arithmetic import Affine
+from stagewise.backends.ops import ops_covering
 from stagewise.compiler import Converted, Decomposed, Fused
+from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import calls, readers
-from stagewise.compiler.graph.quantized import QUANTIZE
+from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE
 from stagewise.tools.measure import Noise
 from stagewise.tools.tracing import Call, GraphRunner, Seen, Trace, held_by
 
@@ -45,7 +48,7 @@ class ErrorMeter:
         self, decomposed: Decomposed, converted: Converted, fused: Fused, calls: int
     ) -> None:
         self._float = GraphRunner(decomposed.module, decomposed.signature)
-        self._converted = GraphRunner(converted.module, converted.signature)
+        self._converted = GraphRunner(_rounding_once(converted.module), converted.signature)
         helds = filter(None, map(held_by, fused.module.graph.nodes))
         self.errors = {held.value or "": OwnError() for held in helds}
         #: The energy of the float outputs.
@@ -106,7 +109,9 @@ class ErrorMeter:
                 return None
             wanted, error = known.stored.detach(), seen.real - known.stored
             if seen.held.affine is None:
-                from_weights.setdefault(seen.key, error)
+                # What only moves a result has that result's rounding in it already.
+                if not _moves_data(node):
+                    from_weights.setdefault(seen.key, error)
                 if all(calls(user, QUANTIZE) for user in readers(node)):
                     return None
             totals[seen.key] = totals[seen.key] + error if seen.key in totals else error
@@ -136,6 +141,20 @@ class ErrorMeter:
             error.clipped += int(((values < low) | (values > high)).count_nonzero())
         picks = torch.randint(values.numel(), (_KEPT // self._calls + 1,), generator=self._random)
         error.kept.append(torch.cat((values.reshape(-1)[picks], least[None], most[None])))
+
+
+def _moves_data(node: Node) -> bool:
+    return any(op.moves_data for op in ops_covering(node.target))
+
+
+def _rounding_once(module: GraphModule) -> GraphModule:
+    """Without the rounding after a move inside a layer, which would round its exact input again."""
+    module = clone(module, own_tensors=False)
+    for node in module.graph.find_nodes(op="call_function", target=DEQUANTIZE):
+        moved = node.args[0].args[0] if calls(node.args[0], QUANTIZE) else None
+        if moved and _moves_data(moved) and not origin_of(moved).value:
+            node.replace_all_uses_with(moved)
+    return module
 
 
 def _dot(gradient: Tensor, error: Tensor | None) -> float:

@@ -1,6 +1,7 @@
 """The layers of a fused model, as a user would count them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,19 +12,30 @@ from stagewise.backends.ops import op_of
 from stagewise.backends.ops._declaration import Role
 from stagewise.backends.ops._match import upper_bound
 from stagewise.compiler import Fused
-from stagewise.compiler.graph.nodes import attribute, op_name, value_of
+from stagewise.compiler.graph.nodes import attribute, is_float, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, origin_of
 from stagewise.compiler.graph.schemes import scheme_of
 from stagewise.compiler.lower.costs import macs_of
 from stagewise.tools.comparison import layer_names
 from stagewise.tools.tracing import held_by
 
+CONVERSIONS = ("quantize", "requantize", "dequantize")
+
 
 @dataclass(frozen=True)
 class FusedLayer:
     name: str
     op: str
-    node: Node
+    #: The node that holds its result, and before it any that are only steps on the way there.
+    parts: Sequence[Node]
+
+    @property
+    def result(self) -> Node:
+        return self.parts[-1]
+
+    @property
+    def node(self) -> Node:
+        return _main_part(self.parts)
 
     @property
     def origin(self) -> Origin:
@@ -31,11 +43,11 @@ class FusedLayer:
 
     @property
     def key(self) -> str:
-        return self.origin.value or ""
+        return origin_of(self.result).value or ""
 
     @property
     def macs(self) -> int:
-        return macs_of(self.node)
+        return sum(map(macs_of, self.parts))
 
     @property
     def scheme(self) -> str:
@@ -51,13 +63,15 @@ class FusedLayer:
 
     @property
     def weight_bytes(self) -> int:
-        stored = (attribute(x) for x in self.node.all_input_nodes if x.op == "get_attr")
+        stored = (
+            attribute(x) for part in self.parts for x in part.all_input_nodes if x.op == "get_attr"
+        )
         return sum(x.nbytes for x in stored if isinstance(x, Tensor))
 
     @property
     def output_bytes(self) -> int:
-        size = upper_bound(value_of(self.node).numel())
-        return int(size) * value_of(self.node).element_size() if math.isfinite(size) else 0
+        size = upper_bound(value_of(self.result).numel())
+        return int(size) * value_of(self.result).element_size() if math.isfinite(size) else 0
 
 
 def passes_values_on(node: Node) -> bool:
@@ -70,17 +84,35 @@ def passes_values_on(node: Node) -> bool:
     return Role.SHARED in roles and same_grid
 
 
+def _main_part(parts: Sequence[Node]) -> Node:
+    computing = [x for x in parts if not passes_values_on(x) and op_name(x) not in CONVERSIONS]
+    return (computing or parts)[-1]
+
+
+def _steps_before(node: Node, taken: set[Node]) -> list[Node]:
+    """The ops behind a node that make no tensor of the model's, such as the halves of an LSTM."""
+    found, stack = [], [node]
+    while stack:
+        for x in stack.pop().all_input_nodes:
+            if x.op == "call_function" and not origin_of(x).value and x not in taken:
+                taken.add(x)
+                found.append(x)
+                stack.append(x)
+    return sorted(found)
+
+
 def fused_layers(fused: Fused) -> list[FusedLayer]:
     """Each op that makes one of the model's real-valued tensors, and each quantized input."""
-    makers: dict[str, tuple[str, Node]] = {}
+    makers: dict[str, tuple[str, list[Node]]] = {}
+    taken: set[Node] = set()
     for node in fused.module.graph.nodes:
         held = held_by(node)
-        if not held or not (held.affine or value_of(node).is_floating_point()):
+        if not held or node.op != "call_function" or not (held.affine or is_float(node)):
             continue
-        if node.op == "call_function" and op_name(node) != "reshape":
-            is_input = ":input " in (held.value or "")
-            makers.setdefault(held.value or "", ("input" if is_input else op_name(node), node))
-    origins = [origin_of(node) for _, node in makers.values()]
+        parts, key = [*_steps_before(node, taken), node], held.value or ""
+        if (op := "input" if ":input " in key else op_name(_main_part(parts))) != "reshape":
+            makers.setdefault(key, (op, parts))
+    origins = [origin_of(_main_part(parts)) for _, parts in makers.values()]
     places = [(x.path, x.call, x.source) for x in origins]
     names = layer_names(zip(makers, (op for op, _ in makers.values()), places, strict=True))
     return [FusedLayer(name, *maker) for name, maker in zip(names, makers.values(), strict=True)]

@@ -133,7 +133,7 @@ def _life(title: str, span: range, first: int, last: int, steps: int, top: int) 
 def _histogram(histogram: Histogram | None) -> str:
     if histogram is None:
         return ""
-    width, height, count = 192, 26, len(histogram.counts)
+    width, height, count = 144, 24, len(histogram.counts)
     tallest, span = math.log1p(max(histogram.counts)) or 1, histogram.high - histogram.low or 1
     steps = "".join(
         f"V{height * (1 - math.log1p(each) / tallest):.0f}h{width // count}"

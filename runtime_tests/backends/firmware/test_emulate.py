@@ -118,6 +118,15 @@ def test_a_guest_fault_is_reported_with_its_layer(target):
         emulator.run([], time_limit=20)
 
 
+@pytest.mark.parametrize("target", DEVICES)
+def test_the_counter_counts_instructions(target):
+    counts = [
+        broken(target, f'__asm__ volatile(".rept {count}\\n nop\\n .endr");').run([]).counts[1]
+        for count in (10, 1010)
+    ]
+    assert counts[1] - counts[0] == pytest.approx(1000, abs=4)
+
+
 def test_a_write_outside_the_arena_is_a_fault():
     with pytest.raises(sw.ProgramError, match="wrote outside its arena"):
         broken("cortex-m4", "arena[-1] = 0;").run([])
