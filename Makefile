@@ -19,7 +19,7 @@ system-tools:
 	@.ci/install-system-tools
 
 test: $(READY) system-tools
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 demo: $(READY)
 	$(BIN)/python examples/digits.py
@@ -42,7 +42,7 @@ lint: $(READY)
 	"$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" \
 		-p stagewise.backends -p stagewise.compiler -p stagewise.tools && \
-	"$(abspath $(BIN))/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache
+	"$(abspath $(BIN))/lint-imports" --no-cache --no-logo "$(CURDIR)/pyproject.toml"
 
 # Builds the wheel, and tries it outside the checkout.
 wheel: $(READY) system-tools

@@ -96,7 +96,8 @@ def tune(
 
     with tqdm(desc="tuning", unit="try", disable=None, leave=False) as bar:
         _, _, converted, fused, _, program = build(Quantizer())
-        scores, plans, paths = {0: _scored(score, program)}, [{}], _paths(decomposed)
+        scores, paths = {0: _scored(score, program)}, _paths(decomposed)
+        plans: list[Levels] = [{}]
         estimates = [0.0]
         if scores[0] < floor:
             calls = spread(measured, _RANKING_SAMPLES, decomposed)

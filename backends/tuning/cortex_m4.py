@@ -86,7 +86,7 @@ class _Strip(NamedTuple):
 
 def _strip(arguments: Arguments) -> _Strip:
     """How depthwise.c lays out a call."""
-    *_, height, width = 1, *arguments["kernel"]
+    height, width = [1, *arguments["kernel"]][-2:]
     tap_step, bands = (_COLUMN_ROWS, 2 * _COLUMN_ROWS - 1) if height == 1 else (1, 1)
     width = math.ceil(width / tap_step)
     planes = planes_down = math.ceil(height / _COLUMN_ROWS)

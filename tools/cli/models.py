@@ -102,17 +102,18 @@ def _from_function(path: Path, name: str) -> Source:
         raise UsageError(f"{path}{line} failed: {first_line(error)}") from error
     if not callable(function):
         raise UsageError(f"{path} has no function named {name!r}.")
+    options: dict[Any, Any]
     match result:
         case (model, inputs):
-            extra = {}
+            options = {}
         case (model, inputs, {**extra}) if set(extra) <= {"kwargs", "dynamic_shapes"}:
-            pass
+            options = extra
         case _:
             raise UsageError(
                 f"{path}:{name} must return (model, example_inputs), and may add a dict with "
                 f"kwargs or dynamic_shapes. It returned a {type(result).__name__}."
             )
-    return Source(model, (inputs,) if isinstance(inputs, Tensor) else inputs, extra)
+    return Source(model, (inputs,) if isinstance(inputs, Tensor) else inputs, options)
 
 
 def _script_inputs(model: Any, options: Any) -> tuple[Tensor, ...]:

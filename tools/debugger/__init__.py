@@ -22,8 +22,8 @@ from stagewise.tools.tracing import Call, ProgramRunner, as_inputs, calls_of
 
 #: Without `samples`, errors are measured on this many calibration samples, evenly spread.
 _DEFAULT_SAMPLES = 32
-#: The references are slow, and a stage that breaks its contract does so on any input.
-_CONTRACT_SAMPLES = 2
+#: The references are slow, so contracts are checked on two samples, or from this many MACs on one.
+_LARGE = 10**8
 _TIMED_RUNS = 9
 _BINS = 48
 
@@ -91,7 +91,7 @@ def debug(
                 histogram=_histogram(measured),
             )
         )
-    mismatch = first_mismatch(model, results, calls[:_CONTRACT_SAMPLES])
+    mismatch = first_mismatch(model, results, calls[: 2 if program.report.macs < _LARGE else 1])
     stages = {stage_name(result): result for result in results}
     return Diagnosis(layers, overall.sqnr, mismatch, stages, len(calls))
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from string import Template
@@ -95,39 +96,47 @@ def _times(layers: Sequence[Layer]) -> str:
     return _chart(bars, top * 1e6, "µs", f"layers, {total * 1e6:,.0f} µs in all")
 
 
+@dataclass
+class _Life:
+    """A tensor's bytes, and its first and last step."""
+
+    title: str
+    span: range
+    first: int
+    last: int
+
+
 def _arena(program: Program) -> str:
     schedule = read_schedule(private_api.read_pte(program.buffer), program.manifest.layers)
     steps, top = len(schedule.steps) + 1, max(schedule.arena_bytes, 1)
-    # Each life is [title, span, first step, last step]; the latest at an offset owns it.
-    lives = [
-        [f"input {x.name}", at.span, 0, 0]
-        for x, at in zip(program.inputs, schedule.inputs, strict=True)
-    ]
-    owners = {at.offset: life for at, life in zip(schedule.inputs, lives, strict=True)}
+    inputs = zip(program.inputs, schedule.inputs, strict=True)
+    lives = [_Life(f"input {info.name}", buffer.span, 0, 0) for info, buffer in inputs]
+    # The latest tensor at an offset owns it.
+    owners = {life.span.start: life for life in lives}
 
-    def use(buffer: object, step: int) -> None:
-        if isinstance(buffer, Buffer) and buffer.offset in owners:
-            owners[buffer.offset][3] = step
+    def use(buffer: Buffer, step: int) -> None:
+        if buffer.offset in owners:
+            owners[buffer.offset].last = step
 
     states = {x.offset for x in schedule.state}
     for number, step in enumerate(schedule.steps, 1):
         for _, buffer in step.operands():
             use(buffer, number)
         if step.out and step.out.span and step.out.offset not in states:
-            lives.append([str(step), step.out.span, number, number])
-            owners[step.out.offset] = lives[-1]
+            lives.append(_Life(str(step), step.out.span, number, number))
+            owners[step.out.span.start] = lives[-1]
     for buffer in schedule.outputs:
         use(buffer, steps - 1)
-    lives += [["state", x.span, 0, steps - 1] for x in schedule.state]
-    boxes = [_life(*life, steps, top) for life in lives]  # type: ignore[call-arg]
+    lives += [_Life("state", x.span, 0, steps - 1) for x in schedule.state]
+    boxes = [
+        _box(
+            *(x.first / steps, (x.last - x.first + 1) / steps, x.span.start / top, x.span.stop / top),
+            kind="block",
+            title=f"{x.title}: {len(x.span):,} bytes at {x.span.start:,}",
+        )
+        for x in lives
+    ]
     return _chart(boxes, top / 1024, "KiB", f"instructions; the arena is {top:,} bytes")
-
-
-def _life(title: str, span: range, first: int, last: int, steps: int, top: int) -> str:
-    text = f"{title}: {len(span):,} bytes at {span.start:,}"
-    return _box(
-        first / steps, (last - first + 1) / steps, span.start / top, span.stop / top, "block", text
-    )
 
 
 def _histogram(histogram: Histogram | None) -> str:

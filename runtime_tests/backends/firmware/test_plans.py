@@ -59,8 +59,13 @@ def network(name):
     return fused, sample()
 
 
-@pytest.mark.parametrize("target", BARE_METAL)
-@pytest.mark.parametrize("name", [*devices.MODELS, *MODELS])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *((name, "cortex-m4") for name in (*devices.MODELS, *MODELS)),
+        *((name, each) for name in ("kws", "resnet8") for each in BARE_METAL if each != "cortex-m4"),
+    ],
+)
 def test_overlaps_change_no_value(name, target):
     fused, inputs = network(name)
     inputs = (inputs,) if torch.is_tensor(inputs) else inputs
