@@ -28,6 +28,8 @@ class Held:
     gains: tuple[int, tuple[float, ...]] | None = None
     #: An axis of that tensor, from its end, and which channels along it this one has.
     kept: tuple[int, tuple[bool, ...]] | None = None
+    #: Whether it has that tensor's values in order, but in another shape.
+    reshaped: bool = False
     #: How its integers stand for real values, if it is quantized.
     affine: Affine | None = None
 
@@ -72,11 +74,18 @@ class Held:
             powers = (round(math.log2(each) * GAINS_PER_OCTAVE) for each in gains[1])
             gains = [gains[0], "".join(chr(ord("A") + power) for power in powers)]
         kept = self.kept and [self.kept[0], "".join("01"[each] for each in self.kept[1])]
-        return [self.value, self.axes, gains, kept, self.affine and astuple(self.affine)]
+        return [
+            self.value,
+            self.axes,
+            gains,
+            kept,
+            int(self.reshaped),
+            self.affine and astuple(self.affine),
+        ]
 
     @staticmethod
     def fields_from_json(data: Sequence[Any]) -> dict[str, Any]:
-        value, axes, gains, kept, affine = data
+        value, axes, gains, kept, reshaped, affine = data
         if gains:
             powers = torch.tensor([ord(letter) - ord("A") for letter in gains[1]])
             gains = gains[0], tuple(torch.exp2(powers / GAINS_PER_OCTAVE).tolist())
@@ -85,6 +94,7 @@ class Held:
             "axes": axes and tuple(axes),
             "gains": gains,
             "kept": kept and (kept[0], tuple(each == "1" for each in kept[1])),
+            "reshaped": bool(reshaped),
             "affine": affine and Affine(*affine),
         }
 

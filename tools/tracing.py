@@ -55,10 +55,14 @@ class Seen:
 
     def beside(self, other: "Seen | None") -> tuple[Tensor, Tensor] | None:
         """Both real values, equal where either lacks a channel; None if they do not match."""
-        if other is None or other.real.shape != self.real.shape:
+        if other is None or other.real.numel() != self.real.numel():
             return None
-        ours = self.held.completed(self.real, other.real)
-        return ours, other.held.completed(other.real, ours)
+        ours = self.real.reshape(other.real.shape) if self.held.reshaped else self.real
+        theirs = other.real.reshape(ours.shape) if other.held.reshaped else other.real
+        if ours.shape != theirs.shape:
+            return None
+        ours = self.held.completed(ours, theirs)
+        return ours, other.held.completed(theirs, ours)
 
 
 @dataclass(frozen=True)

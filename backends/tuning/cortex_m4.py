@@ -4,6 +4,14 @@ import math
 from typing import NamedTuple
 
 from stagewise.backends.tuning import _leads
+from stagewise.backends.tuning._calls import (
+    MOST_PRODUCTS,
+    adjacent_sums,
+    any_int8,
+    is_depthwise,
+    is_int8,
+    is_planar,
+)
 from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
 
 #: The block and the depth that each kernel reads. A whole filter is one run.
@@ -12,9 +20,6 @@ _TILE_PIXELS = 3
 #: As in depthwise.c and columns.h.
 _LEAST_STRIP, _MOST_STRIP, _COLUMN_ROWS = 4, 24, 3
 _COLUMN_BYTES, _LINKED_COLUMN_BYTES, _BAND_BYTES, _HEAD_AND_TAIL_BYTES = 24, 32, 32, 52
-#: An int32 holds so many products of two int8 differences.
-_MOST_MATMUL_DEPTH = 2**31 // 255**2
-_SUM, _MEAN = 0, 1
 
 
 def layout(layer: Layer) -> Layout:
@@ -25,24 +30,10 @@ def layout(layer: Layer) -> Layout:
     return Layout(*(_DEPTHWISE if layer.depthwise else _ROW if is_row else _TILES), run_taps=taps)
 
 
-def _is_int8(arguments: Arguments) -> bool:
-    return bool(arguments["out"].dtype.itemsize == 1)
-
-
 def _is_packed(arguments: Arguments, block_and_depth: tuple[int, int]) -> bool:
     _, _, runs, _, block, depth = arguments["weight"].shape
     is_plain = runs == 1 and not arguments["weight_offset"]
-    return _is_int8(arguments) and is_plain and (block, depth) == block_and_depth
-
-
-def _is_depthwise(arguments: Arguments) -> bool:
-    groups = arguments.get("groups", 1)
-    return bool(1 < groups == arguments["x"].shape[-1] == arguments["out"].shape[-1])
-
-
-def _is_planar(arguments: Arguments) -> bool:
-    spread = arguments.get("spread", ())
-    return len(spread) < 3 and all(gap == 1 for gap in spread)
+    return is_int8(arguments) and is_plain and (block, depth) == block_and_depth
 
 
 def _patches_bytes(arguments: Arguments) -> int:
@@ -51,13 +42,13 @@ def _patches_bytes(arguments: Arguments) -> int:
 
 
 def _gathered_scratch(arguments: Arguments) -> int | None:
-    takes = _is_packed(arguments, _TILES) and not _is_depthwise(arguments)
+    takes = _is_packed(arguments, _TILES) and not is_depthwise(arguments)
     return 3 * _patches_bytes(arguments) if takes else None
 
 
 def _tile_scratch(arguments: Arguments) -> int | None:
     gathered = _gathered_scratch(arguments)
-    if gathered is None or not _is_planar(arguments):
+    if gathered is None or not is_planar(arguments):
         return None
     tap = int(arguments["x"].shape[-1] // arguments["weight"].shape[0])
     return gathered if tap % 4 else 2 * _patches_bytes(arguments) + tap
@@ -104,7 +95,7 @@ def _strip(arguments: Arguments) -> _Strip:
 
 
 def _depthwise_scratch(arguments: Arguments) -> int | None:
-    takes = _is_depthwise(arguments) and _is_planar(arguments) and _is_packed(arguments, _DEPTHWISE)
+    takes = is_depthwise(arguments) and is_planar(arguments) and _is_packed(arguments, _DEPTHWISE)
     return _strip(arguments).scratch if takes else None
 
 
@@ -114,19 +105,8 @@ def _depthwise_leads(arguments: Arguments) -> dict[str, int]:
 
 def _matmul_scratch(arguments: Arguments) -> int | None:
     depth = arguments["a"].shape[-1]
-    takes = _is_int8(arguments) and not arguments["narrow"] and depth <= _MOST_MATMUL_DEPTH
+    takes = is_int8(arguments) and not arguments["narrow"] and depth <= MOST_PRODUCTS
     return 32 * math.ceil(depth / 4) if takes else None
-
-
-def _reduce_scratch(arguments: Arguments) -> int | None:
-    dims = list(arguments["dims"])
-    are_neighbours = bool(dims) and dims == list(range(dims[0], dims[0] + len(dims)))
-    takes = _is_int8(arguments) and arguments["kind"] in (_SUM, _MEAN) and are_neighbours
-    return 0 if takes else None
-
-
-def _no_scratch(arguments: Arguments) -> int | None:
-    return 0 if _is_int8(arguments) else None
 
 
 KERNELS: tuple[Kernel, ...] = (
@@ -137,8 +117,8 @@ KERNELS: tuple[Kernel, ...] = (
     Kernel("cortex_m4", "linear_row", "linear", _row_scratch, _row_leads),
     Kernel("cortex_m4", "linear", "linear", _tile_scratch, _tile_leads),
     Kernel("cortex_m4", "matmul", "matmul", _matmul_scratch),
-    Kernel("cortex_m4", "add", "add", _no_scratch, _leads.elementwise),
-    Kernel("cortex_m4", "max_pool", "max_pool", _no_scratch),
-    Kernel("cortex_m4", "avg_pool", "avg_pool", _no_scratch),
-    Kernel("cortex_m4", "reduce", "reduce", _reduce_scratch),
+    Kernel("cortex_m4", "add", "add", any_int8, _leads.elementwise),
+    Kernel("cortex_m4", "max_pool", "max_pool", any_int8),
+    Kernel("cortex_m4", "avg_pool", "avg_pool", any_int8),
+    Kernel("cortex_m4", "reduce", "reduce", adjacent_sums),
 )

@@ -5,6 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from stagewise.backends.tuning import _leads
+from stagewise.backends.tuning._calls import (
+    adjacent_sums,
+    is_depthwise,
+    is_int8,
+    is_planar,
+)
 from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
 
 _VECTOR, _LANES = 16, 4
@@ -20,7 +26,6 @@ _MOST_TAPS_DOWN, _MOST_TAPS_ACROSS = 255, 84
 _MOST_COLUMNS = 0xFFFF // 7
 #: Where the portable kernel needs far less, it takes the calls that would need more than this.
 _MOST_SCRATCH = 16 << 10
-_SUM, _MEAN = 0, 1
 
 
 def layout(layer: Layer) -> Layout:
@@ -42,16 +47,6 @@ def _is_packed(arguments: Arguments, block: int, depth: int) -> bool:
     return runs == 1 and tile == [block, depth] and not arguments["weight_offset"]
 
 
-def _is_planar(arguments: Arguments) -> bool:
-    spread = arguments.get("spread", ())
-    return len(spread) <= 2 and all(gap == 1 for gap in spread)
-
-
-def _is_depthwise(arguments: Arguments) -> bool:
-    channels = arguments["x"].shape[-1], arguments["out"].shape[-1]
-    return bool(1 < arguments.get("groups", 1) == channels[0] == channels[1])
-
-
 def _pixels(arguments: Arguments) -> int:
     return int(math.prod(arguments["out"].shape[:-1]))
 
@@ -67,14 +62,14 @@ def _tile(arguments: Arguments) -> tuple[int, int]:
 
 
 def _dense_scratch(arguments: Arguments) -> int | None:
-    if _is_depthwise(arguments) or not _is_packed(arguments, _LANES, _VECTOR):
+    if is_depthwise(arguments) or not _is_packed(arguments, _LANES, _VECTOR):
         return None
     patches, pitch = _tile(arguments)
     return patches * (pitch + _VECTOR)
 
 
 def _planar_scratch(arguments: Arguments) -> int | None:
-    return _dense_scratch(arguments) if _is_planar(arguments) else None
+    return _dense_scratch(arguments) if is_planar(arguments) else None
 
 
 def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
@@ -130,7 +125,7 @@ def _band(arguments: Arguments) -> tuple[int, int]:
 
 
 def _depthwise_scratch(arguments: Arguments) -> int | None:
-    if not _is_planar(arguments) or not _is_depthwise(arguments):
+    if not is_planar(arguments) or not is_depthwise(arguments):
         return None
     h, w = _depthwise_axes(arguments)
     pixels, line_bytes = _band(arguments)
@@ -153,12 +148,6 @@ def _matmul_scratch(arguments: Arguments) -> int | None:
     return size if fits and not arguments["narrow"] else None
 
 
-def _reduce_scratch(arguments: Arguments) -> int | None:
-    dims = list(arguments["dims"])
-    are_adjacent = dims and dims == list(range(dims[0], dims[0] + len(dims)))
-    return 0 if are_adjacent and arguments["kind"] in (_SUM, _MEAN) else None
-
-
 def _kernel(
     name: str,
     op: str,
@@ -168,10 +157,7 @@ def _kernel(
     """A kernel for int8 tensors that are not empty."""
 
     def offer(arguments: Arguments) -> int | None:
-        x, out = arguments["x" if "x" in arguments else "a"], arguments["out"]
-        return (
-            scratch(arguments) if out.dtype.itemsize == 1 and all((*x.shape, *out.shape)) else None
-        )
+        return scratch(arguments) if is_int8(arguments) else None
 
     return Kernel("cortex_m55", name, op, offer, leads)
 
@@ -186,5 +172,5 @@ KERNELS = (
     _kernel("add", "add", leads=_leads.elementwise),
     _kernel("max_pool", "max_pool"),
     _kernel("avg_pool", "avg_pool"),
-    _kernel("reduce", "reduce", _reduce_scratch),
+    _kernel("reduce", "reduce", adjacent_sums),
 )

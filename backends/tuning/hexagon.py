@@ -5,6 +5,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from stagewise.backends.tuning import _leads
+from stagewise.backends.tuning._calls import (
+    MOST_PRODUCTS,
+    Axis,
+    adjacent_sums,
+    any_int8,
+    height_and_width,
+    is_depthwise,
+    is_int8,
+    is_planar,
+)
 from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
 
 _LINE, _LANES, _DEPTH = 128, 32, 4
@@ -12,9 +22,6 @@ _LINE, _LANES, _DEPTH = 128, 32, 4
 _BAND_BYTES, _LEAST_BAND_PIXELS, _MOST_BAND_PIXELS = 8192, 4, 256
 #: `channel_table` in channels.h, `tile_scratch` in tiles.h, and the most pixels of a tile.
 _CHANNEL_TABLE, _TILE_SCRATCH, _TILE_PIXELS = 19 * _LINE, 24 * _LINE, 8
-#: The most products of two bytes, less their zero points, whose sum fits an int32.
-_MOST_DEPTH = (2**31 - 1) // 255**2
-_SUM, _MEAN = range(2)
 
 
 def layout(layer: Layer) -> Layout:
@@ -24,34 +31,6 @@ def layout(layer: Layer) -> Layout:
         return Layout(_LANES, _DEPTH, run_taps=math.prod(layer.kernel))
     # One group's channels are not adjacent from tap to tap.
     return Layout(_LANES, _DEPTH, run_taps=1 if layer.groups > 1 else None, weight_offset=128)
-
-
-class _Axis(NamedTuple):
-    size: int = 1
-    out: int = 1
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-
-    def reach(self, count: int) -> int:
-        return (count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-
-    @property
-    def is_padded(self) -> bool:
-        return self.before != 0 or self.reach(self.out) > self.size
-
-
-def _axes(arguments: Arguments) -> tuple[_Axis, _Axis]:
-    """The height and the width, as `sw_conv_shape_of` sees them."""
-    x, out, rank = arguments["x"].shape, arguments["out"].shape, len(arguments.get("kernel", ()))
-    geometry = [arguments.get(name, ()) for name in ("kernel", "stride", "dilation", "before")]
-    axes = [
-        _Axis(*each) for each in zip(x[-1 - rank : -1], out[-1 - rank : -1], *geometry, strict=True)
-    ]
-    if all((a.taps, a.stride, a.before, a.size) == (1, 1, 0, a.out) for a in axes):
-        axes = [_Axis(math.prod(x[:-1]), math.prod(x[:-1]))]
-    return axes[0], axes[1] if len(axes) > 1 else _Axis()
 
 
 def _whole_lines(size: int) -> int:
@@ -87,7 +66,7 @@ class _Band(NamedTuple):
         return _TILE_SCRATCH + tables + copy
 
 
-def _band(h: _Axis, w: _Axis, channels: int, group_in: int) -> _Band:
+def _band(h: Axis, w: Axis, channels: int, group_in: int) -> _Band:
     slides = group_in % _DEPTH != 0
     pitch = w.reach(w.out) * channels if slides or h.is_padded or w.is_padded else 0
     rows = _band_rows(h.out, w.out, h.stride * pitch * (4 if slides else 1))
@@ -96,27 +75,17 @@ def _band(h: _Axis, w: _Axis, channels: int, group_in: int) -> _Band:
 
 def _dense_band(arguments: Arguments) -> _Band:
     channels = arguments["x"].shape[-1]
-    return _band(*_axes(arguments), channels, channels // arguments.get("groups", 1))
-
-
-def _is_int8(arguments: Arguments, *inputs: str) -> bool:
-    tensors = [arguments[name] for name in (*inputs, "out")]
-    return all(each.dtype.itemsize == 1 and math.prod(each.shape) for each in tensors)
+    return _band(*height_and_width(arguments), channels, channels // arguments.get("groups", 1))
 
 
 def _is_blocked(arguments: Arguments, weight_offset: int) -> bool:
     """Whether it is a plain int8 layer, packed for vrmpy."""
     return (
-        _is_int8(arguments, "x")
+        is_int8(arguments)
         and tuple(arguments["weight"].shape[-2:]) == (_LANES, _DEPTH)
         and arguments["weight_offset"] == weight_offset
-        and len(arguments.get("kernel", ())) <= 2
-        and all(gap == 1 for gap in arguments.get("spread", ()))
+        and is_planar(arguments)
     )
-
-
-def _is_depthwise(arguments: Arguments) -> bool:
-    return 1 < arguments["groups"] == arguments["x"].shape[-1] == arguments["out"].shape[-1]
 
 
 def _dense(arguments: Arguments) -> int | None:
@@ -130,7 +99,7 @@ def _conv(arguments: Arguments) -> int | None:
     runs_are_adjacent = run * groups == channels or (
         groups == 1 and arguments["dilation"][-1] == 1 and run == arguments["kernel"][-1] * channels
     )
-    return _dense(arguments) if runs_are_adjacent and not _is_depthwise(arguments) else None
+    return _dense(arguments) if runs_are_adjacent and not is_depthwise(arguments) else None
 
 
 def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
@@ -143,9 +112,9 @@ def _dense_leads(arguments: Arguments) -> Mapping[str, int]:
 
 def _depthwise(arguments: Arguments) -> int | None:
     _, _, runs, steps, _, _ = arguments["weight"].shape
-    if not (_is_blocked(arguments, 0) and _is_depthwise(arguments) and runs == 1):
+    if not (_is_blocked(arguments, 0) and is_depthwise(arguments) and runs == 1):
         return None
-    h, w = _axes(arguments)
+    h, w = height_and_width(arguments)
     pitch = w.reach(w.out) * arguments["x"].shape[-1]
     copy = h.reach(_band_rows(h.out, w.out, h.stride * pitch)) * pitch
     tables = _CHANNEL_TABLE + (4 * steps + 1) * _LINE + _whole_lines(16 * steps)
@@ -159,30 +128,19 @@ def _linear_row(arguments: Arguments) -> int | None:
 
 def _matmul(arguments: Arguments) -> int | None:
     rows, depth = arguments["a"].shape[-2:]
-    if not _is_int8(arguments, "a", "b") or arguments["narrow"] or depth > _MOST_DEPTH:
+    if not is_int8(arguments) or arguments["narrow"] or depth > MOST_PRODUCTS:
         return None
     steps, blocks = -(-depth // _DEPTH), -(-arguments["b"].shape[-1] // _LANES)
     strip = _strip_blocks(blocks) * steps * _LINE
-    return strip + _band(_Axis(rows, rows), _Axis(), depth, depth).scratch(steps)
-
-
-def _add(arguments: Arguments) -> int | None:
-    return 0 if _is_int8(arguments, "a", "b") else None
+    return strip + _band(Axis(rows, rows), Axis(), depth, depth).scratch(steps)
 
 
 def _pool(arguments: Arguments) -> int | None:
-    return 0 if _is_int8(arguments, "x") and len(arguments["kernel"]) <= 2 else None
+    return 0 if is_int8(arguments) and len(arguments["kernel"]) <= 2 else None
 
 
 def _avg_pool(arguments: Arguments) -> int | None:
     return _pool(arguments) if all(gap == 1 for gap in arguments["dilation"]) else None
-
-
-def _reduce(arguments: Arguments) -> int | None:
-    dims = set(arguments["dims"])
-    are_adjacent = bool(dims) and dims == set(range(min(dims), max(dims) + 1))
-    is_sum = arguments["kind"] in (_SUM, _MEAN)
-    return 0 if _is_int8(arguments, "x") and is_sum and are_adjacent else None
 
 
 KERNELS: tuple[Kernel, ...] = (
@@ -197,8 +155,8 @@ KERNELS: tuple[Kernel, ...] = (
     Kernel("hexagon", "linear_row", "linear", _linear_row),
     Kernel("hexagon", "linear", "linear", _dense, _dense_leads),
     Kernel("hexagon", "matmul", "matmul", _matmul),
-    Kernel("hexagon", "add", "add", _add, _leads.elementwise),
+    Kernel("hexagon", "add", "add", any_int8, _leads.elementwise),
     Kernel("hexagon", "max_pool", "max_pool", _pool),
     Kernel("hexagon", "avg_pool", "avg_pool", _avg_pool),
-    Kernel("hexagon", "reduce", "reduce", _reduce),
+    Kernel("hexagon", "reduce", "reduce", adjacent_sums),
 )

@@ -4,18 +4,21 @@ On a host, each kernel's own plan says which calls it takes and with how much sc
 functions here say the same for firmware.
 """
 
-import math
-from typing import NamedTuple
-
 from stagewise.backends.tuning import portable
+from stagewise.backends.tuning._calls import (
+    MOST_PRODUCTS,
+    SUMS,
+    any_int8,
+    height_and_width,
+    is_depthwise,
+    is_int8,
+)
 from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Layout
 
 _DEPTH = 4
 #: As in kernels/neon/band.h and matmul.c.
 _BAND_PIXELS, _BAND_ROWS, _SLACK = 128, 32, 16
 _INT32_MAX = 2**31 - 1
-#: The kinds of `reduce` that add their terms: the sum and the mean.
-_SUMS = (0, 1)
 
 
 def layout(layer: Layer) -> Layout:
@@ -27,45 +30,15 @@ def layout(layer: Layer) -> Layout:
     return Layout(block, _DEPTH, run_taps=layer.kernel[0] if is_column else None)
 
 
-class _Axis(NamedTuple):
-    size: int = 1
-    out: int = 1
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    spread: int = 1
-    before: int = 0
-
-    def reach(self, outputs: int) -> int:
-        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-
-
-def _axes(arguments: Arguments) -> tuple[_Axis, _Axis]:
-    """The height and the width, as `sw_conv_shape_of` sees them."""
-    x, out, first = arguments["x"], arguments["out"], -1 - len(arguments.get("kernel", ()))
-    lists = (arguments.get(name, ()) for name in ("kernel", *_Axis._fields[3:]))
-    axes = [
-        _Axis(*each) for each in zip(x.shape[first:-1], out.shape[first:-1], *lists, strict=True)
-    ]
-    if all(axis == _Axis(axis.size, axis.size, dilation=axis.dilation) for axis in axes):
-        pixels = math.prod(x.shape[:-1])
-        return _Axis(pixels, pixels), _Axis()
-    return axes[0], axes[1] if len(axes) == 2 else _Axis()
-
-
-def _is_int8(arguments: Arguments) -> bool:
-    return bool(arguments["out"].dtype.itemsize == 1)
-
-
 def _convolution(arguments: Arguments) -> int | None:
     rank, in_channels = len(arguments.get("kernel", ())), arguments["x"].shape[-1]
     groups, _, runs, steps, block, depth = arguments["weight"].shape
     is_packed = depth == _DEPTH and block in (8, 16) and not arguments["weight_offset"]
-    if not _is_int8(arguments) or rank > 2 or not is_packed:
+    if not is_int8(arguments) or rank > 2 or not is_packed:
         return None
-    h, w = _axes(arguments)
+    h, w = height_and_width(arguments)
     last, run = w if rank == 2 else h, arguments.get("run", in_channels)
-    depthwise = 1 < arguments.get("groups", 1) == in_channels == arguments["out"].shape[-1]
+    depthwise = is_depthwise(arguments)
     channels = in_channels // groups
     if depthwise:
         takes_runs = run == (w.taps if w.taps > 1 else h.taps)
@@ -79,8 +52,7 @@ def _convolution(arguments: Arguments) -> int | None:
     area = h.reach(rows) * width
     tables = 4 * (rows * w.out + runs * (steps if depthwise or steps < 4 else 1))
     size: int = tables + -tables % 16
-    is_as_given = all(x.spread == 1 and x.before == 0 and x.reach(x.out) <= x.size for x in (h, w))
-    if depthwise or groups > 1 or run % _DEPTH or not is_as_given:
+    if depthwise or groups > 1 or run % _DEPTH or h.is_padded or w.is_padded:
         size += area * channels + _SLACK
     if depthwise:
         tap_pitch = (w.dilation if w.taps > 1 else h.dilation * width) * channels
@@ -90,7 +62,7 @@ def _convolution(arguments: Arguments) -> int | None:
 
 def _matmul(arguments: Arguments) -> int | None:
     (rows, depth), columns = arguments["a"].shape[-2:], arguments["b"].shape[-1]
-    if not _is_int8(arguments) or arguments["narrow"] or not 1 <= depth <= _INT32_MAX // 255**2:
+    if not is_int8(arguments) or arguments["narrow"] or not 1 <= depth <= MOST_PRODUCTS:
         return None
     size: int = -(-columns // 16) * 64 * (1 + -(-depth // _DEPTH))
     if depth % _DEPTH:
@@ -98,17 +70,13 @@ def _matmul(arguments: Arguments) -> int | None:
     return size if size <= _INT32_MAX else None
 
 
-def _any_int8(arguments: Arguments) -> int | None:
-    return 0 if _is_int8(arguments) else None
-
-
 def _reduce(arguments: Arguments) -> int | None:
-    return _any_int8(arguments) if arguments["kind"] in _SUMS else None
+    return any_int8(arguments) if arguments["kind"] in SUMS else None
 
 
 _SCRATCH = {
     **dict.fromkeys(("conv", "linear"), _convolution),
-    **dict.fromkeys(("add", "max_pool", "avg_pool"), _any_int8),
+    **dict.fromkeys(("add", "max_pool", "avg_pool"), any_int8),
     "matmul": _matmul,
     "reduce": _reduce,
 }

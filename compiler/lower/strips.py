@@ -146,7 +146,7 @@ def in_strips(module: GraphModule, strips: Strips) -> GraphModule:
                 if calls(node, _CONV):
                     arguments["before"] = [before, *arguments["before"][1:]]
                     arguments["after"] = [after, *arguments["after"][1:]]
-                x = editor.call(node.target, *arguments.values())  # type: ignore[arg-type]
+                x = editor.call(node.target, *arguments.values())
                 set_origin(x, origin_of(node).place)
             parts.append(x)
         return editor.call(_CONCAT, parts, dim)

@@ -40,14 +40,18 @@ class Draw:
         return self(int8s) if self.bits == 8 else 0
 
 
-def sweeps(name, bits=(8, 8, 16)):
-    def register(function):
-        @st.composite
-        def seeded(draw):
-            torch.manual_seed(draw(st.integers(0, 2**31)))
-            return function(Draw(draw, draw(st.sampled_from(bits))))
+def seeded(function, bits=(8,)):
+    @st.composite
+    def strategy(draw):
+        torch.manual_seed(draw(st.integers(0, 2**31)))
+        return function(Draw(draw, draw(st.sampled_from(bits))))
 
-        STRATEGIES[name] = seeded()
+    return strategy()
+
+
+def sweeps(name, bits=(8, 8, 16), into=STRATEGIES):
+    def register(function):
+        into[name] = seeded(function, bits)
         return function
 
     return register

@@ -166,7 +166,10 @@ def test_a_layer_of_several_ops_is_one_row():
     rows = [(layer.name, layer.op) for layer in report.layers[1:]]
     assert rows == [("norm", "conv"), ("rnn", "recurrent")]
     assert sum(layer.macs for layer in report.layers) == report.program.report.macs
-    assert all(layer.own_sqnr < 70 and layer.seconds > 0 for layer in report.layers)
+    assert all(
+        20 < layer.sqnr < 70 and 20 < layer.own_sqnr < 70 and layer.seconds > 0
+        for layer in report.layers
+    )
 
 
 def test_a_model_with_no_layers(tmp_path):

@@ -130,7 +130,12 @@ def _arena(program: Program) -> str:
     lives += [_Life("state", x.span, 0, steps - 1) for x in schedule.state]
     boxes = [
         _box(
-            *(x.first / steps, (x.last - x.first + 1) / steps, x.span.start / top, x.span.stop / top),
+            *(
+                x.first / steps,
+                (x.last - x.first + 1) / steps,
+                x.span.start / top,
+                x.span.stop / top,
+            ),
             kind="block",
             title=f"{x.title}: {len(x.span):,} bytes at {x.span.start:,}",
         )

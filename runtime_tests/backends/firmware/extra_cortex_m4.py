@@ -3,16 +3,7 @@
 import torch
 from hypothesis import strategies as st
 
-from runtime_tests.backends.strategies import Draw, filters, ints, scaling, tensor, widths
-
-
-def int8_calls(function):
-    @st.composite
-    def seeded(draw):
-        torch.manual_seed(draw(st.integers(0, 2**31)))
-        return function(Draw(draw, 8))
-
-    return seeded()
+from runtime_tests.backends.strategies import filters, ints, scaling, seeded, tensor, widths
 
 
 def conv(draw):
@@ -62,4 +53,4 @@ def reduce(draw):
     }
 
 
-EXTRA = {function.__name__: int8_calls(function) for function in (conv, avg_pool, reduce)}
+EXTRA = {function.__name__: seeded(function) for function in (conv, avg_pool, reduce)}

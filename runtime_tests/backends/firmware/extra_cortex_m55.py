@@ -1,18 +1,8 @@
 """Calls that the shared strategies seldom make, for the paths of the Helium kernels."""
 
-import torch
 from hypothesis import strategies as st
 
-from runtime_tests.backends.strategies import Draw, filters, ints, scaling, tensor, widths
-
-
-def int8_calls(function):
-    @st.composite
-    def seeded(draw):
-        torch.manual_seed(draw(st.integers(0, 2**31)))
-        return function(Draw(draw, 8))
-
-    return seeded()
+from runtime_tests.backends.strategies import filters, ints, scaling, seeded, tensor, widths
 
 
 def conv(draw):
@@ -56,4 +46,4 @@ def matmul(draw):
     }
 
 
-EXTRA = {each.__name__: int8_calls(each) for each in (conv, linear, matmul)}
+EXTRA = {each.__name__: seeded(each) for each in (conv, linear, matmul)}

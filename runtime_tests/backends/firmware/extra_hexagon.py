@@ -1,10 +1,11 @@
 """Calls that span several vectors, strips and bands of the HVX kernels."""
 
-import torch
+from functools import partial
+
 from hypothesis import strategies as st
 
 from runtime_tests.backends import strategies as shared
-from runtime_tests.backends.strategies import Draw, filters, ints, output, scaling, tensor
+from runtime_tests.backends.strategies import filters, ints, output, scaling, tensor
 
 EXTRA = {}
 
@@ -14,17 +15,7 @@ channels = st.sampled_from(
 )
 
 
-def sweeps(name):
-    def register(function):
-        @st.composite
-        def seeded(draw):
-            torch.manual_seed(draw(st.integers(0, 2**31)))
-            return function(Draw(draw, 8))
-
-        EXTRA[name] = seeded()
-        return function
-
-    return register
+sweeps = partial(shared.sweeps, bits=(8,), into=EXTRA)
 
 
 @sweeps("conv")

@@ -1,18 +1,8 @@
 """Calls that reach the NEON kernels' rarer paths: see test_sweep.py."""
 
-import torch
 from hypothesis import strategies as st
 
-from runtime_tests.backends.strategies import Draw, filters, ints, scaling, tensor, widths
-
-
-def int8(function):
-    @st.composite
-    def seeded(draw):
-        torch.manual_seed(draw(st.integers(0, 2**31)))
-        return function(Draw(draw, 8))
-
-    return seeded()
+from runtime_tests.backends.strategies import filters, ints, scaling, seeded, tensor, widths
 
 
 def conv(draw):
@@ -54,4 +44,4 @@ def mean(draw):
     }
 
 
-EXTRA = {"conv": int8(conv), "matmul": int8(matmul), "reduce": int8(mean)}
+EXTRA = {"conv": seeded(conv), "matmul": seeded(matmul), "reduce": seeded(mean)}

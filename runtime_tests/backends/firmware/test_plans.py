@@ -63,7 +63,12 @@ def network(name):
     ("name", "target"),
     [
         *((name, "cortex-m4") for name in (*devices.MODELS, *MODELS)),
-        *((name, each) for name in ("kws", "resnet8") for each in BARE_METAL if each != "cortex-m4"),
+        *(
+            (name, each)
+            for name in ("kws", "resnet8")
+            for each in BARE_METAL
+            if each != "cortex-m4"
+        ),
     ],
 )
 def test_overlaps_change_no_value(name, target):

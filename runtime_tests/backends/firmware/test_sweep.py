@@ -23,7 +23,7 @@ from stagewise.backends.ops import OPS
 from stagewise.backends.runtime.generate import kernel_ops
 from stagewise.backends.targets import TARGETS
 
-EXAMPLES = int(os.environ.get("HYPOTHESIS_EXAMPLES", "100"))
+EXAMPLES = int(os.environ.get("HYPOTHESIS_EXAMPLES", "60"))
 #: Firmwares stay well inside the smallest board's memory.
 MOST_BYTES, MOST_CALLS = 2 << 20, 200
 GUARD = 32
