@@ -172,7 +172,7 @@ def test_other_mistakes_name_their_cause(net, results):
 def test_results_can_be_copied_but_only_a_program_pickled(net, results):
     for result in results[:-1]:
         assert_identical(copy.deepcopy(result)(*net[1]), result(*net[1]))
-        with pytest.raises(TypeError, match="Save the Program"):
+        with pytest.raises(TypeError, match=r"Use save\(\)"):
             pickle.dumps(result)
 
 
