@@ -1,5 +1,11 @@
 """What runs a compiled model: the ops, their kernels, the file format and `Program`."""
 
+# ruff: noqa: E402
+from stagewise.backends.versions import check_versions
+
+# Before anything imports those libraries.
+check_versions()
+
 from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
 from stagewise.backends.firmware.emulation import Emulation, LayerCount
 from stagewise.backends.program import Program

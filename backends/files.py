@@ -1,16 +1,18 @@
-"""Writing files without losing what was there, and the cache of built code."""
+"""Writing files without losing what was there, and where built code is kept."""
 
 import os
 import secrets
 import shutil
 from pathlib import Path
 
-from stagewise.backends.errors import ProgramError
-
 
 def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> None:
     """Readers see the earlier file or the whole new one, whatever happens."""
-    path = path.resolve()
+    if path.exists() and not path.is_file():
+        # A pipe or a device is written to, never replaced.
+        path.write_bytes(data)
+        return
+    path = Path(os.path.realpath(path))
     partial = path.with_name(f".stagewise-{secrets.token_hex(6)}.partial")
     try:
         with partial.open("xb") as file:
@@ -27,15 +29,7 @@ def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> No
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stagewise"
-
-
-def store_in_cache(path: Path, data: bytes, *, executable: bool = False) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data, executable=executable)
-    except OSError as error:
-        raise ProgramError(
-            f"cannot store built code in {path.parent}: {error.strerror}. "
-            "Set XDG_CACHE_HOME to a folder that can be written."
-        ) from error
+    home = os.path.expanduser("~")
+    # A user with no home gets a path that cannot be written, and so no cache.
+    default = Path(home if os.path.isabs(home) else os.devnull, ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default, "stagewise").absolute()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from stagewise.backends.errors import ProgramError
+from stagewise.backends.limits import MAX_FILE_BYTES
 from stagewise.backends.report import Report
 from stagewise.backends.signature import Signature
 from stagewise.backends.values import Held, pack_values, unpack_values
@@ -69,12 +70,19 @@ def seal(pte: bytes) -> bytes:
     return pte + hashlib.sha256(pte).digest() + _TRAILER_MARK
 
 
-def verify(data: bytes) -> None:
-    if not data:
+def check_start(start: bytes, size: int) -> None:
+    """What can be refused from a file's first eight bytes and its size, without reading it."""
+    if not start:
         raise ProgramError("it is empty.")
+    if start[4:6] != b"ET":
+        raise ProgramError("it is not a .pte file.")
+    if size > MAX_FILE_BYTES:
+        raise ProgramError(f"it has {size:,} bytes, and a .pte must be under 2 GiB.")
+
+
+def verify(data: bytes) -> None:
+    check_start(data[:8], len(data))
     if not data.endswith(_TRAILER_MARK):
-        if data[4:6] != b"ET":
-            raise ProgramError("it is not a .pte file.")
         raise ProgramError("it has no checksum: it is truncated, or Stagewise did not write it.")
     end = len(data) - len(_TRAILER_MARK) - _DIGEST_BYTES
     if hashlib.sha256(memoryview(data)[:end]).digest() != data[end : end + _DIGEST_BYTES]:

@@ -43,7 +43,9 @@ class Program:
     def load(cls, path: str | os.PathLike[str]) -> "Program":
         """Read a `.pte`. Its checksum is verified before any native code sees it."""
         try:
-            return cls(Path(path).read_bytes())
+            with Path(path).open("rb") as file:
+                manifest.check_start(file.peek(8), os.fstat(file.fileno()).st_size)
+                return cls(file.read())
         except OSError as error:
             raise ProgramError(f"cannot load {path}: {error.strerror}.") from error
         except ProgramError as error:

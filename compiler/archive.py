@@ -60,6 +60,7 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
             for node in each.graph.nodes if isinstance(each, GraphModule) else ():
                 # An op with several results comes back under a new name.
                 node.meta = node.meta | {"custom": {"stagewise_name": node.name}}
+                _drop_unreadable_paths(node)
         torch.export.save(program, archive, extra_files={NOTES: json.dumps(notes)})
     except Exception as error:
         raise CompileError(
@@ -69,6 +70,14 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
         write_atomically(path, archive.getvalue())
     except OSError as error:
         raise CompileError("save", f"cannot save {path}: {error.strerror or error}.") from error
+
+
+def _drop_unreadable_paths(node: Node) -> None:
+    """torch joins module paths with these marks, unescaped. The node's origin has them all."""
+    if stack := node.meta.get("nn_module_stack"):
+        node.meta["nn_module_stack"] = {
+            key: entry for key, entry in stack.items() if not set(",;()[]") & set("".join(entry))
+        }
 
 
 def _quantizer_notes(quantizer: Any) -> Any:

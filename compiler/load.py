@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import zipfile
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch.fx import GraphModule
@@ -21,6 +22,14 @@ from stagewise.compiler.convert import Converted
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
 from stagewise.compiler.graph.symbolic import tracing_settings
+
+#: All that `save` writes. torch would unpickle, or load as native code, some other members.
+_MEMBER = re.compile(
+    r"archive_format|archive_version|byteorder|\.data/(version|serialization_id)"
+    r"|models/model\.json|extra/[\w.]+|data/sample_inputs/model\.pt"
+    r"|data/weights/(weight_\d+|model_weights_config\.json)"
+    r"|data/constants/(tensor_\d+|model_constants_config\.json)"
+)
 
 
 class _OtherQuantizer(Pt2eQuantizer):
@@ -40,23 +49,49 @@ class _OtherQuantizer(Pt2eQuantizer):
         return f"{self._name}(...)"
 
 
-def read_notes(path: Path) -> dict[str, Any] | None:
+def _read_notes(file: BinaryIO) -> dict[str, Any] | None:
     """Stagewise's part of an archive whose checksums hold, or None if it is another's."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(file) as archive:
         if damaged := archive.testzip():
             raise zipfile.BadZipFile(f"the checksum of {damaged} does not match")
         names = [name for name in archive.namelist() if name.endswith(f"/extra/{NOTES}")]
-        return json.loads(archive.read(names[0])) if names else None
+        if not names:
+            return None
+        notes = json.loads(archive.read(names[0]))
+        check_version(notes["format_version"])
+        for member in archive.infolist():
+            if not _is_plain_data(archive, member):
+                raise ProgramError(
+                    f"its member {member.filename} may hold pickled or native code, which a "
+                    "saved stage never does. Save the stage again."
+                )
+        return notes
+
+
+def _is_plain_data(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    name = member.filename.partition("/")[2]
+    if not _MEMBER.fullmatch(name):
+        return False
+    if name.endswith("_config.json"):
+        payloads = json.loads(archive.read(member))["config"].values()
+        return all(
+            not each["use_pickle"] and re.fullmatch(r"(weight|tensor)_\d+", each["path_name"])
+            for each in payloads
+        )
+    return not (name.endswith(".pt") and member.file_size)
 
 
 @tracing_settings()
 def load(path: str | os.PathLike[str]) -> Decomposed | Converted | Fused:
-    """Read what a stage's `save` wrote. Like any `.pt2`, it must come from a source you trust."""
+    """Read what a stage's `save` wrote. Nothing is unpickled, but torch turns the graph into
+    Python code, so the file must come from a source you trust."""
     try:
-        if (notes := read_notes(Path(path))) is None:
-            raise ProgramError("it is no saved stage. Pass torch.export.load(path) to decompose.")
-        check_version(notes["format_version"])
         with Path(path).open("rb") as file:
+            if (notes := _read_notes(file)) is None:
+                raise ProgramError(
+                    "it is no saved stage. Pass torch.export.load(path) to decompose."
+                )
+            file.seek(0)
             return _stage(restore_module(torch.export.load(file), notes), notes)
     except OSError as error:
         raise ProgramError(f"cannot load {path}: {error.strerror or error}.") from error

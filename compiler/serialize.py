@@ -9,6 +9,8 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from stagewise.backends import manifest, private_api
+from stagewise.backends.errors import CompileError
+from stagewise.backends.limits import MAX_FILE_BYTES
 from stagewise.backends.program import Program
 from stagewise.compiler.graph.modules import inputs_of, outputs_of
 from stagewise.compiler.graph.origin import origin_of
@@ -21,6 +23,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
     """Write the program's bytes. This needs no C compiler; running them does."""
     expect("serialize", lowered, Lowered)
     check_skip("serialize", skip)
+    _check_size("the weights take", lowered.report.weight_bytes)
     file = copy.deepcopy(lowered.emitted.file)
     (forward,) = file.program.execution_plan
     text = manifest.Manifest(
@@ -40,7 +43,18 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
         tensors = iter(outputs)
         return pytree.tree_unflatten([next(tensors) if x is ... else x for x in fixed], spec)
 
-    return Program(manifest.seal(private_api.write_pte(file)), rebuild=rebuild)
+    data = manifest.seal(private_api.write_pte(file))
+    _check_size("the file takes", len(data))
+    return Program(data, rebuild=rebuild)
+
+
+def _check_size(what: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise CompileError(
+            "serialize",
+            f"{what} {size:,} bytes, and a .pte must be under 2 GiB. "
+            "Quantize more of the model, or compile it in parts.",
+        )
 
 
 def _constant_method(name: str, text: str) -> Any:

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from stagewise.backends import cache
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.files import cache_directory, store_in_cache
+from stagewise.backends.files import cache_directory
 from stagewise.backends.firmware.machines import BOARDS, Board
 
 _BOARD_FILES = Path(__file__).resolve().parent / "boards"
@@ -90,9 +91,9 @@ def build(
     files["link.ld"] = _linker_script(board)
     command = [*compiler.command, *flags, *board.defines.split()]
     tools = [compiler.version, *command]
-    image = _cached("image", [*tools, *files, *files.values()], ".elf")
-    if image.is_file():
-        return image
+    image = _entry("image", [*tools, *files, *files.values()], ".elf")
+    if found := cache.find(image):
+        return found
 
     with tempfile.TemporaryDirectory(prefix="stagewise-") as name:
         directory = Path(name)
@@ -102,22 +103,21 @@ def build(
 
         def compile_one(file: str) -> str:
             output = f"{Path(file).stem}.o"
-            kept = _cached(Path(file).stem, [*tools, *_with_includes(file, files)], ".o")
-            if kept.is_file():
+            entry = _entry(Path(file).stem, [*tools, *_with_includes(file, files)], ".o")
+            if kept := cache.find(entry):
                 shutil.copyfile(kept, directory / output)
             else:
                 _run([*command, "-c", file, "-o", output], directory)
                 # A model's own object serves no other image.
                 if file != "model.c":
-                    store_in_cache(kept, (directory / output).read_bytes())
+                    cache.store(entry, (directory / output).read_bytes())
             return output
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(compile_one, [x for x in files if x.endswith(".c")]))
         link = ["-static", "-Wl,--gc-sections", "-T", "link.ld", "-o", "image.elf"]
         _run([*compiler.command, *link, *objects, *_helpers(compiler, directory)], directory)
-        store_in_cache(image, (directory / "image.elf").read_bytes(), executable=True)
-    return image
+        return cache.store(image, (directory / "image.elf").read_bytes())
 
 
 def _helpers(compiler: Compiler, directory: Path) -> list[str]:
@@ -145,25 +145,35 @@ def _with_includes(file: str, files: Mapping[str, str]) -> list[str]:
     return texts
 
 
-def _cached(stem: str, texts: Sequence[str], suffix: str) -> Path:
+def _entry(stem: str, texts: Sequence[str], suffix: str) -> str:
     digest = hashlib.sha256("\0".join(texts).encode()).hexdigest()[:20]
-    return cache_directory() / "firmware" / f"{stem}-{digest}{suffix}"
+    return f"firmware/{stem}-{digest}{suffix}"
 
 
 def _run(command: Sequence[str], directory: Path) -> str:
-    caches = {
-        "ZIG_GLOBAL_CACHE_DIR": str(cache_directory() / "zig"),
-        "ZIG_LOCAL_CACHE_DIR": str(directory / "zig"),
-    }
-    try:
-        result = subprocess.run(
-            command, cwd=directory, env=os.environ | caches, capture_output=True, text=True
-        )
-    except OSError as error:
-        raise ProgramError(f"cannot start the cross compiler {command[0]}: {error}") from error
+    shared = cache_directory() / "zig"
+    result = _start(command, directory, shared)
+    too_large = "will not fit in region" in result.stderr
+    if result.returncode and not too_large and "cc" in command[1:]:
+        # zig fails if its own cache is damaged or cannot be written.
+        result = _start(command, directory, cache.private_directory() / "zig")
+        if not result.returncode:
+            shutil.rmtree(shared, ignore_errors=True)
     if result.returncode:
         what = "the cross compiler could not build the firmware"
         if "will not fit in region" in result.stderr:
             what = "the firmware is too large for the emulated board's memory"
         raise ProgramError(f"{what}.\n{shlex.join(command)}\n{result.stderr[-4000:]}")
     return result.stdout
+
+
+def _start(
+    command: Sequence[str], directory: Path, zig_cache: Path
+) -> subprocess.CompletedProcess[str]:
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_cache), "ZIG_LOCAL_CACHE_DIR": str(directory / "zig")}
+    try:
+        return subprocess.run(
+            command, cwd=directory, env=os.environ | caches, capture_output=True, text=True
+        )
+    except OSError as error:
+        raise ProgramError(f"cannot start the cross compiler {command[0]}: {error}") from error

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from stagewise.backends import cache
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.files import cache_directory, store_in_cache
 from stagewise.backends.runtime import generate
 from stagewise.backends.runtime.generate import KERNELS
 
@@ -56,6 +56,9 @@ def cached_library() -> Path:
     for text in (
         *compiler,
         version,
+        # Machines may share a home folder.
+        platform.machine(),
+        *platform.libc_ver(),
         importlib.metadata.version("executorch"),
         str(executorch_folder()),
     ):
@@ -66,11 +69,11 @@ def cached_library() -> Path:
         (*KERNELS.rglob("*.[ch]"), *GLUE.glob("*.h"), *GLUE.glob("*.cpp"), Path(__file__))
     ):
         digest.update(path.read_bytes())
-    library = cache_directory() / f"kernels-{digest.hexdigest()[:20]}.so"
-    if not library.is_file():
-        with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
-            store_in_cache(library, build(Path(directory)).read_bytes())
-    return library
+    name = f"kernels-{digest.hexdigest()[:20]}.so"
+    if library := cache.find(name):
+        return library
+    with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
+        return cache.store(name, build(Path(directory)).read_bytes())
 
 
 def build(directory: Path, flags: Sequence[str] = ()) -> Path:

@@ -17,6 +17,8 @@ from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.examples import is_channels_last, prepare_examples
 from stagewise.compiler.decompose.interface import signature_of
+from stagewise.compiler.decompose.limits import check_graph, check_tensors
+from stagewise.compiler.decompose.names import names_escaped, rename_attributes
 from stagewise.compiler.decompose.torchscript import (
     as_eager,
     class_name,
@@ -44,11 +46,15 @@ def capture(
             stacklevel=4,
         )
     is_script = isinstance(model, torch.jit.ScriptModule)
-    exportable = as_eager(model) if is_script else model
-    with scripted_children_as_eager(exportable):
-        program = _export(exportable, inputs, kwargs, dynamic_shapes)
-    module = clone(program.module(check_guards=False))
+    with names_escaped():
+        exportable = as_eager(model) if is_script else model
+        with scripted_children_as_eager(exportable):
+            program = _export(exportable, inputs, kwargs, dynamic_shapes)
+        module = program.module(check_guards=False)
     restore_source_lines(module.graph)
+    check_graph(module.graph)
+    rename_attributes(module)
+    module = clone(module)
     name_values(module.graph)
     module.training = training and getattr(model, "training", True)
     module.meta = {
@@ -87,6 +93,7 @@ def _check_arguments(model: Any, inputs: Any, kwargs: Any) -> None:
     if not isinstance(kwargs, Mapping):
         raise CompileError("decompose", "kwargs must be a dict of example keyword inputs.")
     tensors = [x for x in pytree.tree_leaves((inputs, kwargs)) if isinstance(x, Tensor)]
+    check_tensors(tensors, "an example input")
     tensors += list(model.parameters())
     if any(not tensor.is_cpu for tensor in tensors):
         raise CompileError("decompose", "the model and its inputs must be on the CPU: call .cpu().")
