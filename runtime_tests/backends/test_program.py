@@ -1,9 +1,13 @@
+import copy
 import json
 import os
 import pickle
+import random
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +16,7 @@ from executorch.runtime import Runtime
 import stagewise.compiler as sw
 from runtime_tests.support import NET_INPUT, Net, assert_identical, normal, run_stages, trained
 from stagewise.backends import manifest, private_api, register_kernels
+from stagewise.backends.errors import StagewiseError
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +135,53 @@ def test_a_bad_file_is_refused(saved, damage, message):
         sw.Program.load(saved)
 
 
+def corrupted(data, rng):
+    at, length = rng.randrange(len(data)), rng.randint(1, 64)
+    return rng.choice(
+        [
+            data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :],
+            data[:at] + rng.randbytes(length) + data[at + length :],
+            data[:at] + bytes(length) + data[at + length :],
+            data[:at] + rng.randbytes(length) + data[at:],
+            data[:at] + data[at + length :],
+            data[:at],
+            data + data[at:],
+        ]
+    )
+
+
+def test_no_corruption_reaches_native_code(saved, monkeypatch):
+    whole, rng = saved.read_bytes(), random.Random(0)
+    monkeypatch.setattr(private_api, "runtime", lambda: pytest.fail("the runtime saw the file"))
+    files = {corrupted(whole, rng) for _ in range(1200)} - {whole}
+    assert len(files) > 1000
+    # And each byte of the header and of the trailer.
+    for at in (*range(64), *range(len(whole) - 64, len(whole))):
+        files.add(whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :])
+    for data in files:
+        saved.write_bytes(data)
+        with pytest.raises(sw.ProgramError):
+            sw.Program.load(saved)
+
+
+def test_another_compilers_file_is_refused(stages, saved):
+    stock = private_api.write_pte(copy.deepcopy(stages.lowered.emitted.file))
+    for data, message in ((stock, "did not write it"), (manifest.seal(stock), "manifest")):
+        saved.write_bytes(data)
+        with pytest.raises(sw.ProgramError, match=message):
+            sw.Program.load(saved)
+
+
+def test_saving_follows_a_link_and_replaces_no_pipe(stages, tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    stages.program.save(tmp_path / "link")
+    assert (tmp_path / "real").read_bytes() == stages.program.buffer
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        stages.program.save(tmp_path / "pipe")
+        assert reader.read() == stages.program.buffer
+
+
 def test_missing_paths(stages, tmp_path):
     with pytest.raises(sw.ProgramError, match="No such file"):
         sw.Program.load(tmp_path / "absent.pte")
@@ -137,14 +189,22 @@ def test_missing_paths(stages, tmp_path):
         stages.program.save(tmp_path / "absent" / "net.pte")
 
 
-def test_a_failed_save_keeps_the_earlier_file(stages, saved, monkeypatch):
+@pytest.mark.parametrize("stage", ["program", "fused"])
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (OSError(28, "No space left"), StagewiseError),
+        (KeyboardInterrupt("No space"), KeyboardInterrupt),
+    ],
+)
+def test_a_failed_save_keeps_the_earlier_file(stages, stage, error, raised, saved, monkeypatch):
     def full(descriptor):
-        raise OSError(28, "No space left on device")
+        raise error
 
     saved.write_bytes(b"earlier")
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(sw.ProgramError, match="No space"):
-        stages.program.save(saved)
+    with pytest.raises(raised, match="No space"):
+        getattr(stages, stage).save(saved)
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [b"earlier"]
 
 
@@ -185,3 +245,38 @@ def test_calls_from_several_threads_keep_their_results(stages):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(stages.program, inputs))
     assert_identical(results, [stages.fused(x) for x in inputs])
+
+
+def test_a_call_waits_for_one_that_is_running(stages):
+    """The runtime holds the GIL today, which would hide a missing lock from the test above."""
+    program, x, running = sw.Program(stages.program.buffer), torch.randn(NET_INPUT), []
+    expected, method = program(x), program._forward
+
+    class Slow:
+        def execute(self, tensors):
+            running.append(None)
+            time.sleep(0.005)
+            assert len(running) == 1
+            running.pop()
+            return method.execute(tensors)
+
+    program._forward = Slow()
+    with ThreadPoolExecutor(4) as pool:
+        assert_identical(list(pool.map(program, [x] * 8)), [expected] * 8)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_100_000_calls_do_not_grow_memory():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    # A convolution takes scratch on each call.
+    x = torch.randn(1, 2, 4, 4)
+    program = sw.compile(torch.nn.Conv2d(2, 2, 3).eval(), (x,), calibration=[x])
+    first = program(x)
+    kept, before = first.clone(), resident()
+    for _ in range(100_000):
+        program(-x)
+    # Under the smallest allocation for each call.
+    assert resident() - before < 100_000 * 16
+    assert_identical(first, kept)
