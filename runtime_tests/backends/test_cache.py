@@ -85,7 +85,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(builds, folder, library,
 
 
 RACE = """
-import os, sys, time, torch
+import atexit, os, time, torch
 from pathlib import Path
 import executorch.runtime  # Once, and not in each child: it takes seconds.
 from stagewise.backends import Program
@@ -103,7 +103,9 @@ def race(name):
         if not os.fork():
             output = Program.load("a.pte")(torch.linspace(-1, 1, 4)[None])
             os.write(1, f"{output.tolist()}\\n".encode())
-            sys.exit()
+            # An ordinary exit, less the seconds that unloading torch takes.
+            atexit._run_exitfuncs()
+            os._exit(0)
     assert [os.wait()[1] for _ in range(4)] == [0] * 4
 
 build.build = copy_once_all_are_building
