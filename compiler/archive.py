@@ -124,7 +124,7 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
     output, placeholders = graph.output_node(), list(graph.find_nodes(op="placeholder"))
     start = next(node for node in graph.nodes if node.op != "placeholder")
     states = list(signature.buffers_to_mutate.values())
-    reads = {}
+    reads: dict[Any, Node] = {}
     for spec, node in zip(signature.input_specs, placeholders, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             continue
@@ -149,8 +149,8 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
         structure.rebuild(Signature.from_json(notes["signature"]).result, tensors)
     )
     output.args = (tuple(leaves),)
-    in_spec, names = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])
-    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(names, in_spec, out_spec)))
+    in_spec, arguments = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])
+    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(arguments, in_spec, out_spec)))
     module.meta = {
         "training": False,
         "range_constraints": program.range_constraints,
