@@ -31,7 +31,8 @@ typedef struct {
 static inline sw_row_range sw_row_range_of(float least, float most) {
   const float span = most - least > 1e-30f ? most - least : 1e-30f, reciprocal = 255.0f / span;
   const float low = sw_round(least * reciprocal);
-  const sw_row_range range = {span / 255.0f, reciprocal, low, low + 255.0f};
+  /* An infinite span gives a NaN scale, whatever steps the row then gets. */
+  const sw_row_range range = {span / 255.0f + (span - span), reciprocal, low, low + 255.0f};
   return range;
 }
 

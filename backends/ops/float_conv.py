@@ -46,6 +46,7 @@ def _arguments(match: Match) -> Arguments:
 def _products(rows: Tensor, filters: Tensor, scales: Tensor | None) -> Tensor:
     if scales is None:
         return rows @ filters.float().T
+    rows = rows.masked_fill(rows.isnan(), 0)
     least, most = rows.amin(-1, True).clamp(max=0), rows.amax(-1, True).clamp(min=0)
     span = (most - least).clamp(min=1e-30)
     reciprocal = torch.full_like(span, 255) / span

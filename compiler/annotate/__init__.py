@@ -37,7 +37,7 @@ from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.state import State
-from stagewise.compiler.graph.symbolic import tracing_settings
+from stagewise.compiler.graph.symbolic import one_thread, tracing_settings
 from stagewise.compiler.graph.training import FoldedBatchNorm
 from stagewise.compiler.stage import Stage, expect
 
@@ -95,7 +95,7 @@ class Annotated(Stage):
         # `disable=None` shows the bar on a terminal only.
         bar = tqdm(desc="calibrating", unit="batch", disable=None, leave=False)
         count, calls = len(samples) if isinstance(samples, Collection) else None, 0
-        with bar, self._calibrating(), torch.no_grad():
+        with bar, self._calibrating(), torch.no_grad(), one_thread():
             for index, sample in enumerate(samples):
                 batches = calls_for(self.signature, sample, index)
                 bar.total = count and calls + len(batches) * (count - index)

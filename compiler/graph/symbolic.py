@@ -41,10 +41,22 @@ def _composite(op: Any, function: Any) -> Iterator[None]:
 
 
 @contextmanager
+def one_thread() -> Iterator[None]:
+    """torch's float results vary with its thread count, and a file's bytes would follow."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count)
+
+
+@contextmanager
 def tracing_settings() -> Iterator[None]:
     """For the length of a stage. Like `torch.export`, it changes the whole process."""
     with (
         quiet_libraries(),
+        one_thread(),
         # torchao draws example tensors, which would move the user's random stream.
         torch.random.fork_rng(devices=[]),
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]

@@ -39,15 +39,27 @@ def test_nan_counts_as_zero_and_infinities_saturate(target):
     fused = fused_model()
     program = sw.serialize(sw.lower(fused, target=target, strict=True))
     given, finite = row(NANS, [inf, -inf, 0.5]), row([0.0] * 4, [1e4, -1e4, 0.5])
-    mask = row([0, -inf, 0])
-    expected = fused(finite, finite, mask)
-    assert_identical(fused(given, given, mask), expected)
+    for mask, meant in (([0, -inf, nan], [0, -inf, -inf]), ([0, inf, 1], [-inf, 0, -inf])):
+        inputs, expected = (given, given, row(mask)), fused(finite, finite, row(meant))
+        assert_identical(fused(*inputs), expected)
+        for portable in (False, True):
+            with kernel_overrides(portable=portable):
+                assert_identical(program(*inputs), expected)
+        if target != "host":
+            require(target)
+            assert_identical(program.emulate(*inputs).outputs, expected)
+
+
+def test_a_dynamic_layer_takes_nan_for_zero_and_loses_a_row_to_infinity():
+    x = torch.randn(16, LENGTH)
+    fused = sw.quantize_pt2(nn.Linear(LENGTH, 16).eval(), (x,), sw.Quantizer("int8_dynamic"))
+    program = sw.serialize(sw.lower(fused))
+    x[:3, 1], x[3:6, -1] = torch.tensor([nan, inf, -inf]), torch.tensor([nan, inf, -inf])
+    expected = fused(x.nan_to_num(0, 0, 0)).masked_fill(x.isinf().any(1, keepdim=True), nan)
+    torch.testing.assert_close(fused(x), expected, equal_nan=True)
     for portable in (False, True):
         with kernel_overrides(portable=portable):
-            assert_identical(program(given, given, mask), expected)
-    if target != "host":
-        require(target)
-        assert_identical(program.emulate(given, given, mask).outputs, expected)
+            torch.testing.assert_close(program(x), expected, equal_nan=True)
 
 
 def test_quantizing_an_input_by_hand_follows_the_same_rule():

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import torch
+from torch import nn
 
 import stagewise.compiler as sw
+from runtime_tests.support import trained
 
 SCRIPT = """
 import warnings, torch
@@ -55,3 +57,18 @@ def test_process_hash_seed_and_folder_change_no_byte(tmp_path, monkeypatch):
     assert b"model.py:" in text and files[0].report.float_ops
     for path in (tmp_path, Path(torch.__file__).parent, Path(sw.__file__).parent):
         assert os.fsencode(path) not in text
+
+
+def test_the_thread_count_changes_no_byte():
+    # torch picks a pointwise convolution's algorithm by its thread count.
+    layers = nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Conv2d(64, 256, 1), nn.AdaptiveAvgPool2d(1)
+    model, data = trained(*layers, nn.Flatten(), nn.Linear(256, 4)), torch.randn(4, 64, 20, 20)
+    files, earlier = set(), torch.get_num_threads()
+    try:
+        for count in (1, 2, 4):
+            torch.set_num_threads(count)
+            files.add(sw.compile(model, (data[:2],), calibration=data).buffer)
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(earlier)
+    assert len(files) == 1

@@ -50,7 +50,9 @@ static int32_t masked_scores(const sw_softmax_params *p, int32_t row, int32_t *s
   for (int32_t i = 0; i < length; ++i)
     peak = sw_mask_value(&mask, i) > peak ? sw_mask_value(&mask, i) : peak;
   for (int32_t i = 0; i < length; ++i) {
-    const float added = sw_mask_value(&mask, i), steps = (added - peak) * p->mask_steps;
+    /* An infinite peak less itself would be NaN. */
+    const float added = sw_mask_value(&mask, i),
+                steps = added == peak ? 0.0f : (added - peak) * p->mask_steps;
     scores[i] = !(added > SW_MASKED) ? HIDDEN
                                      : sw_get(x, i) * 256 + (int32_t)(steps < -limit  ? -limit
                                                                       : steps > limit ? limit
