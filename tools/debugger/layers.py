@@ -110,7 +110,8 @@ def fused_layers(fused: Fused) -> list[FusedLayer]:
         if not held or node.op != "call_function" or not (held.affine or is_float(node)):
             continue
         parts, key = [*_steps_before(node, taken), node], held.value or ""
-        if (op := "input" if ":input " in key else op_name(_main_part(parts))) != "reshape":
+        op = "input" if ":input " in key else op_name(_main_part(parts))
+        if op not in ("reshape", *CONVERSIONS):
             makers.setdefault(key, (op, parts))
     origins = [origin_of(_main_part(parts)) for _, parts in makers.values()]
     places = [(x.path, x.call, x.source) for x in origins]
