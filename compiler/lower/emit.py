@@ -1,14 +1,14 @@
 """Hands the graph to ExecuTorch: its edge dialect, our memory plan, and its instructions."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import SymInt
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends import private_api
@@ -17,7 +17,7 @@ from stagewise.backends.ops import op_of
 from stagewise.backends.targets import Target
 from stagewise.compiler.graph.modules import as_exported_program, inputs_of
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
-from stagewise.compiler.graph.origin import Origin, origin_of
+from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
 from stagewise.compiler.lower.float_forms import DECOMPOSITIONS
 from stagewise.compiler.lower.planner import Planner
 
@@ -41,6 +41,7 @@ class Emitted:
 def _to_edge_program(module: GraphModule) -> Any:
     try:
         program = as_exported_program(module, keep_fixed_inputs=False)
+        _name_reshaped(program.graph)
         calls = [node for node in program.graph.nodes if node.op == "call_function"]
         is_core = all(op_of(node.target) or isinstance(value_of(node), SymInt) for node in calls)
         if is_core:
@@ -60,6 +61,16 @@ def _to_edge_program(module: GraphModule) -> Any:
     _tidy(edge.exported_program().graph_module)
     _check_kernels(edge.exported_program().graph_module)
     return edge
+
+
+def _name_reshaped(graph: Graph) -> None:
+    """A reshape is no instruction, so the op before it stands for its value, if for no other."""
+    for node in graph.find_nodes(op="call_function", target=aten.reshape.default):
+        held, base = origin_of(node), node
+        while base.target is aten.reshape.default:
+            base = base.all_input_nodes[0]
+        if held.value and not (origin_of(base).value or held.axes or held.gains or held.kept):
+            set_origin(base, replace(origin_of(base).holding(held), reshaped=True))
 
 
 def _tidy(module: GraphModule) -> None:

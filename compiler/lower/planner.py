@@ -38,8 +38,6 @@ class Planner:
         for node in module.graph.nodes:
             node.meta["debug_handle"] = len(self.origins)
             self.origins.append(origin_of(node) if has_origin(node) else Origin())
-            if node.target is exir_memory.view:
-                self._name_viewed(node)
             for spec in get_node_tensor_specs(node):
                 if spec in specs and (spec not in makers or not has_origin(makers[spec])):
                     makers[spec] = node
@@ -62,12 +60,6 @@ class Planner:
             index = max(range(len(makers)), key=lambda each: (loads[each], each))
             self.peak, self.peak_bytes = origin_of(list(makers.values())[index]), blocks[index].size
         return [0, round_up(base + memory.extent(blocks, offsets), alignment)]
-
-    def _name_viewed(self, view: Node) -> None:
-        """A view is no instruction, so the one before it stands for its value if for no other."""
-        held, handle = self.origins[-1], view.all_input_nodes[0].meta["debug_handle"]
-        if not self.origins[handle].value and not (held.axes or held.gains or held.kept):
-            self.origins[handle] = replace(self.origins[handle].holding(held), reshaped=True)
 
     def _fit_kernel(
         self, node: Node, step: int, blocks: list[memory.Block], indices: dict[Any, int]

@@ -102,12 +102,12 @@ def _from_function(path: Path, name: str) -> Source:
         raise UsageError(f"{path}{line} failed: {first_line(error)}") from error
     if not callable(function):
         raise UsageError(f"{path} has no function named {name!r}.")
-    options: dict[Any, Any]
+    options: Any
     match result:
         case (model, inputs):
             options = {}
         case (model, inputs, {**extra}) if set(extra) <= {"kwargs", "dynamic_shapes"}:
-            options = extra
+            options = dict(extra)
         case _:
             raise UsageError(
                 f"{path}:{name} must return (model, example_inputs), and may add a dict with "
