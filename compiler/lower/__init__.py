@@ -33,8 +33,8 @@ REWRITES = (
     channels.remove_constant_channels,
     layout.pack_for_kernels,
     layout.cancel_permutes,
-    layout.fold_permute_into_linear,
     layout.permutes_to_reshapes,
+    layout.fold_permute_into_linear,
     float_forms.transpose_float_weights,
     boundary.copy_aliased_state,
 )

@@ -16,7 +16,8 @@ from stagewise.tools.debugger.report import Diagnosis, Histogram, Layer
 from stagewise.tools.tables import decibels
 
 _WIDTH, _HEIGHT, _MARGIN = 1100, 190, 64
-_MOST_DECIBELS = 70
+#: A bar at the least is still seen.
+_LEAST_DECIBELS, _MOST_DECIBELS = 2, 70
 
 
 def page(report: Diagnosis) -> str:
@@ -63,7 +64,7 @@ def _bar(index: int, count: int, share: float, kind: str, title: str) -> str:
 
 def _errors(layers: Sequence[Layer], worst: Layer | None) -> str:
     def share(sqnr: float) -> float:
-        return min(max(sqnr, 0), _MOST_DECIBELS) / _MOST_DECIBELS
+        return min(max(sqnr, _LEAST_DECIBELS), _MOST_DECIBELS) / _MOST_DECIBELS
 
     marks, points = [], []
     for n, layer in enumerate(layers):
