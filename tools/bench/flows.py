@@ -1,7 +1,8 @@
-"""Each compiler's way from a model to the bytes of an int8 `.pte`."""
+"""The flows whose files run in ExecuTorch: Stagewise's and XNNPACK's."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,20 +12,45 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config,
 )
 from executorch.exir import to_edge_transform_and_lower
+from torch import Tensor
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import stagewise.compiler as sw
+from stagewise.backends import private_api, set_threads
+from stagewise.tools.bench.flow import Flow, Runner
 from stagewise.tools.bench.workloads import Workload
 
 
-def stagewise(workload: Workload) -> bytes:
-    example = (workload.calibration[:1],)
-    return sw.compile(workload.model, example, calibration=workload.calibration, strict=True).buffer
+def use_threads(count: int) -> None:
+    set_threads(count)
+    # The runtime's float matmul runs on torch's threads.
+    torch.set_num_threads(count)
 
 
-def xnnpack(workload: Workload) -> bytes:
+def _load(file: bytes, example: Tensor, threads: int) -> Runner:
+    """Every file runs through the same call, on the threads that `use_threads` gave the process."""
+    program = private_api.runtime().load_program(file)
+    method = program.load_method("forward")
+    # A method does not keep its program's bytes alive, so `predict` holds the program.
+    return Runner(
+        partial(method.execute, [example]), lambda x: program.load_method("forward").execute([x])[0]
+    )
+
+
+def stagewise(skip: Sequence[str] = ()) -> Flow:
+    def build(workload: Workload) -> bytes:
+        model, samples = workload.model, workload.calibration
+        return sw.compile(model, (samples[:1],), calibration=samples, strict=True, skip=skip).buffer
+
+    if not skip:
+        return Flow("Stagewise", build, _load, is_peer=False)
+    note = f"is compiled without {', '.join(skip)}."
+    return Flow("Stagewise, skip", build, _load, is_peer=False, note=note)
+
+
+def _xnnpack(options: Mapping[str, bool] | None, workload: Workload) -> bytes:
     samples = [(sample,) for sample in workload.calibration.split(1)]
-    return xnnpack_program(workload.model, samples[0], samples, {})
+    return xnnpack_program(workload.model, samples[0], samples, options)
 
 
 def xnnpack_program(
@@ -57,4 +83,5 @@ class _KeepsIndices(XNNPACKQuantizer):
         return model
 
 
-FLOWS: dict[str, Callable[[Workload], bytes]] = {"Stagewise": stagewise, "XNNPACK": xnnpack}
+XNNPACK_INT8 = Flow("XNNPACK int8", partial(_xnnpack, {}), _load)
+XNNPACK_FP32 = Flow("XNNPACK fp32", partial(_xnnpack, None), _load)

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 import stagewise.compiler as sw
 from stagewise.backends import private_api
-from stagewise.tools.bench.flows import xnnpack_program
+from stagewise.tools.bench.flows import use_threads, xnnpack_program
 from stagewise.tools.measure import latencies, sqnr
 
 _TIMED_TOKENS = 64
@@ -127,17 +127,24 @@ def _execute(method: Any, inputs: Inputs) -> Tensor:
     return method.execute(list(inputs))[0]
 
 
-def show(name: str, seconds: float) -> None:
+def show(name: str, thread_counts: Sequence[int], seconds: float) -> None:
     encoder = ENCODERS[name]()
+    files = {flow: build(encoder) for flow, (build, _) in _FLOWS.items()}
+    for threads in thread_counts:
+        use_threads(threads)
+        print(f"\nThreads: {threads}")
+        _show_table(name, encoder, files, seconds)
+
+
+def _show_table(name: str, encoder: Encoder, files: dict[str, bytes], seconds: float) -> None:
     with torch.no_grad():
         expected = _unpadded(lambda inputs: encoder.model(*inputs), encoder.tests)
-    files = {flow: build(encoder) for flow, (build, _) in _FLOWS.items()}
     programs = [private_api.runtime().load_program(file) for file in files.values()]
     runs = [partial(_execute, program.load_method("forward")) for program in programs]
     times = dict(
         zip(files, latencies([partial(run, encoder.timed) for run in runs], seconds), strict=True)
     )
-    print(f"\n{name:<18}{'latency ms':>12}{'against peer':>14}{'SQNR dB':>10}{'file / fp32':>13}")
+    print(f"{name:<18}{'latency ms':>12}{'against peer':>14}{'SQNR dB':>10}{'file / fp32':>13}")
     for (flow, (_, peer)), run in zip(_FLOWS.items(), runs, strict=True):
         print(
             f"{flow:<18}{times[flow] * 1e3:>12,.1f}{times[peer] / times[flow]:>13.2f}x"

@@ -11,16 +11,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stagewise.tools.bench import mlperf_tiny
+from stagewise.tools.bench.mobilenet import mobilenet_v2
 from stagewise.tools.bench.resnet import ResNet18
 
 #: The builder, one input's shape, and the scale and zero point of the stored data.
-_TINY: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], float, int]] = {
+TINY: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], float, int]] = {
     "kws": (mlperf_tiny.ds_cnn, (1, 49, 10), 0.5847029089927673, 83),
     "resnet8": (mlperf_tiny.resnet8, (3, 32, 32), 1.0, 0),
     "vww": (mlperf_tiny.mobilenet_v1, (3, 96, 96), 1 / 255, 0),
     "ad": (mlperf_tiny.autoencoder, (640,), 1.0, 0),
 }
-NAMES = (*_TINY, "resnet18")
+NAMES = (*TINY, "resnet18", "mobilenet_v2")
 
 _PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "hubble_deep_field", "retina")
 
@@ -33,6 +34,8 @@ class Workload:
     inputs: Tensor
     labels: Tensor | None = None
     trained: bool = True
+    #: Where its trained weights came from, beside any published files for peers.
+    folder: Path | None = None
 
 
 def load(name: str, folder: Path | None) -> Workload:
@@ -40,7 +43,9 @@ def load(name: str, folder: Path | None) -> Workload:
     torch.manual_seed(0)
     if name == "resnet18":
         return _resnet18()
-    build, shape, scale, zero_point = _TINY[name]
+    if name == "mobilenet_v2":
+        return _mobilenet_v2()
+    build, shape, scale, zero_point = TINY[name]
     model = build().eval()
     if folder is None:
         for layer in model.modules():
@@ -55,7 +60,17 @@ def load(name: str, folder: Path | None) -> Workload:
             for key in ("calibration", "inputs")
         )
         labels = torch.from_numpy(data["labels"]).long() if "labels" in data else None
-    return Workload(name, model, calibration, inputs, labels)
+    return Workload(name, model, calibration, inputs, labels, folder=folder)
+
+
+def _mobilenet_v2() -> Workload:
+    # Noise at several scales, since white noise gives every image the same pooled features.
+    images = torch.zeros(32, 3, 224, 224)
+    for side in (2, 7, 28, 224):
+        images += F.interpolate(torch.randn(32, 3, side, side), 224, mode="bilinear") / 2
+    calibration, inputs = images.split(24)
+    model = mobilenet_v2(calibration[:8])
+    return Workload("mobilenet_v2", model, calibration, inputs, trained=False)
 
 
 def _resnet18() -> Workload:

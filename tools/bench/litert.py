@@ -1,0 +1,53 @@
+"""LiteRT, on MLPerf Tiny's published int8 models."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stagewise.backends.quiet import native_lines_dropped
+from stagewise.tools.bench.flow import Flow, Runner
+from stagewise.tools.bench.workloads import Workload
+
+
+def _published(workload: Workload) -> bytes | None:
+    path = workload.folder and workload.folder / f"{workload.name}_int8.tflite"
+    return path.read_bytes() if path and path.is_file() else None
+
+
+def _load(file: bytes, example: Tensor, threads: int) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    # It hands the model to its XNNPACK delegate by default.
+    with native_lines_dropped(b"INFO: Created TensorFlow Lite"):
+        interpreter = Interpreter(model_content=file, num_threads=threads)
+        interpreter.allocate_tensors()
+    (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def quantized(x: Tensor) -> Any:
+        scale, zero_point = given["quantization"]
+        steps = (x.movedim(1, -1) / scale).round() + zero_point
+        return steps.clamp(-128, 127).to(torch.int8).contiguous().numpy().reshape(given["shape"])
+
+    def run(values: Any) -> Any:
+        interpreter.set_tensor(given["index"], values)
+        interpreter.invoke()
+        return interpreter.get_tensor(result["index"])
+
+    def predict(x: Tensor) -> Tensor:
+        scale, zero_point = result["quantization"]
+        return (torch.from_numpy(run(quantized(x))).float() - zero_point) * scale
+
+    return Runner(partial(run, quantized(example)), predict)
+
+
+FLOW = Flow(
+    "LiteRT int8",
+    _published,
+    _load,
+    compiles=False,
+    packages=("ai-edge-litert",),
+    note="runs the folder's published NAME_int8.tflite, which takes int8 channels-last input and, "
+    "in a classifier, ends in softmax. The others take float channels-first input and give logits.",
+)

@@ -1,0 +1,188 @@
+"""Stagewise beside its peers on this machine."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from stagewise.backends import Program
+from stagewise.tools.bench import flows, litert, onnx_runtime, peak, workloads
+from stagewise.tools.bench.flow import Flow, Runner
+from stagewise.tools.bench.workloads import Workload
+from stagewise.tools.measure import latencies, sqnr
+
+_BASELINE = flows.XNNPACK_INT8
+_PEERS = (_BASELINE, flows.XNNPACK_FP32, litert.FLOW, onnx_runtime.FLOW)
+#: The convolutional networks, which the geometric means cover.
+_AVERAGED = ("kws", "resnet8", "vww", "resnet18", "mobilenet_v2")
+#: Long enough for a runtime's idle threads to stop spinning.
+_SETTLE_SECONDS = 0.06
+_HEADER = (
+    *("latency µs", "vs XNNPACK", "vs fastest", "of peak"),
+    *("SQNR dB", "top-1 %", "file bytes", "compile s"),
+)
+
+
+@dataclass(frozen=True)
+class _Built:
+    file: bytes
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Timing:
+    seconds: Mapping[Flow, float]
+    #: One core's multiply-adds in a second.
+    peak_rate: float | None
+
+    @property
+    def fastest_peer(self) -> Flow:
+        return min((flow for flow in self.seconds if flow.is_peer), key=self.seconds.__getitem__)
+
+    def lead(self, flow: Flow, peer: Flow) -> float:
+        return self.seconds[peer] / self.seconds[flow]
+
+
+def _build(workload: Workload, chosen: Sequence[Flow]) -> dict[Flow, _Built]:
+    built = {}
+    for flow in chosen:
+        start = time.perf_counter()
+        if (file := flow.build(workload)) is not None:
+            built[flow] = _Built(file, time.perf_counter() - start)
+    return built
+
+
+def _interleaved(
+    calls: Sequence[Callable[[], object]], seconds: float, threads: int
+) -> list[float]:
+    if threads == 1:
+        return latencies(calls, seconds)
+    # Each runtime has its own threads, which would take a core from the next one's burst.
+    samples: list[list[float]] = [[] for _ in calls]
+    while not samples[-1] or seconds > 0:
+        for call, times in zip(calls, samples, strict=True):
+            time.sleep(_SETTLE_SECONDS)
+            start = time.perf_counter()
+            times += latencies([call], 0)
+            seconds -= time.perf_counter() - start
+    return [statistics.median(times) for times in samples]
+
+
+def _time(runners: Mapping[Flow, Runner], seconds: float, threads: int) -> _Timing:
+    calls, loop = [runner.call for runner in runners.values()], peak.loop()
+    times = _interleaved([*calls, loop] if loop else calls, seconds, threads)
+    peak_rate = peak.MACS / times.pop() if loop else None
+    return _Timing(dict(zip(runners, times, strict=True)), peak_rate)
+
+
+def _top1(workload: Workload, outputs: Tensor) -> str:
+    if workload.labels is None:
+        return ""
+    return f"{100 * float((outputs.argmax(1) == workload.labels).double().mean()):.2f}"
+
+
+def _print_row(model: str, flow: str, *cells: str) -> None:
+    row = f"{model:<15}{flow:<19}" + "".join(f"{cell:>12}" for cell in cells)
+    print(row.rstrip(), flush=True)
+
+
+def _speed(flow: Flow, file: bytes, timing: _Timing, threads: int) -> list[str]:
+    seconds = timing.seconds[flow]
+    if flow.is_peer:
+        return [f"{seconds * 1e6:,.1f}", "", "fastest" * (flow is timing.fastest_peer), ""]
+    leads = (f"{timing.lead(flow, peer):.2f}x" for peer in (_BASELINE, timing.fastest_peer))
+    rate = Program(file).report.macs / seconds / threads
+    share = f"{100 * rate / timing.peak_rate:.0f} %" if timing.peak_rate else ""
+    return [f"{seconds * 1e6:,.1f}", *leads, share]
+
+
+def _show_model(
+    workload: Workload,
+    chosen: Sequence[Flow],
+    built: Mapping[Flow, _Built],
+    seconds: float,
+    threads: int,
+) -> _Timing:
+    """Nothing that it loads outlives it, since a delegate must not outlive its thread pool."""
+    example, name = workload.inputs[:1], workload.name + "*" * (not workload.trained)
+    runners = {flow: flow.load(each.file, example, threads) for flow, each in built.items()}
+    timing = _time(runners, seconds, threads)
+    with torch.no_grad():
+        expected = workload.model(workload.inputs)
+    print()
+    for flow in chosen:
+        if flow not in built:
+            _print_row(name, flow.name, "absent")
+            continue
+        file = built[flow].file
+        outputs = torch.cat([runners[flow].predict(x) for x in workload.inputs.split(1)])
+        _print_row(
+            *(name, flow.name, *_speed(flow, file, timing, threads)),
+            f"{sqnr(expected, outputs):.2f}" if flow.compiles else "",
+            *(_top1(workload, outputs), f"{len(file):,}"),
+            f"{built[flow].seconds:.1f}" if flow.compiles else "",
+        )
+    return timing
+
+
+def _show_means(
+    ours: Sequence[Flow], built: Mapping[str, Mapping[Flow, _Built]], timings: Mapping[str, _Timing]
+) -> None:
+    print()
+    if rates := [timing.peak_rate for timing in timings.values() if timing.peak_rate]:
+        print(f"One core's peak: {statistics.median(rates) / 1e9:.1f} GMAC/s.")
+    if not (names := [name for name in _AVERAGED if name in timings]):
+        return
+    print(f"Geometric means against {_BASELINE.name}, over {', '.join(names)}:")
+    for flow in ours:
+        speed = statistics.geometric_mean(timings[name].lead(flow, _BASELINE) for name in names)
+        compiling = statistics.geometric_mean(
+            built[name][_BASELINE].seconds / built[name][flow].seconds for name in names
+        )
+        print(f"  {flow.name} runs {speed:.2f}x as fast, and compiles {compiling:.2f}x as fast.")
+
+
+def _choose_flows(skip: Sequence[str]) -> list[Flow]:
+    chosen = [flows.stagewise(), *([flows.stagewise(skip)] if skip else [])]
+    for peer in _PEERS:
+        if peer.is_installed:
+            chosen.append(peer)
+        else:
+            print(f"{peer.name} is skipped. To add it: pip install {' '.join(peer.packages)}")
+    for flow in chosen:
+        if flow.note:
+            print(f'"{flow.name}" {flow.note}')
+    return chosen
+
+
+def show(
+    names: Sequence[str],
+    folder: Path | None,
+    skip: Sequence[str],
+    thread_counts: Sequence[int],
+    seconds: float,
+) -> None:
+    chosen = _choose_flows(skip)
+    print(f'A ratio above 1 favours Stagewise. "vs XNNPACK" is against {_BASELINE.name}.')
+    print('"of peak" is the program\'s MACs a second, over the peak of as many cores as threads.')
+    print("* Random weights and inputs: their SQNR says little.")
+    flows.use_threads(thread_counts[0])
+    # A process's first export pays for imports, which belong to no flow.
+    _build(Workload("warm-up", nn.Linear(4, 4).eval(), *torch.randn(2, 2, 4)), chosen)
+    loaded: dict[str, Workload] = {}
+    built: dict[str, dict[Flow, _Built]] = {}
+    for threads in thread_counts:
+        flows.use_threads(threads)
+        print(f"\nThreads: {threads}")
+        _print_row("model", "flow", *_HEADER)
+        timings = {}
+        for name in names:
+            if name not in built:
+                loaded[name] = workloads.load(name, folder)
+                built[name] = _build(loaded[name], chosen)
+            timings[name] = _show_model(loaded[name], chosen, built[name], seconds, threads)
+        _show_means([flow for flow in chosen if not flow.is_peer], built, timings)
