@@ -38,20 +38,24 @@ static inline int64_t band_reach(const sw_conv_axis *axis, int32_t outputs) {
 
 static inline int64_t band_aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
-static inline sw_band sw_band_of(const sw_conv_params *p) {
+/* The output rows of a band, given the bytes that a row of its input and of its output take. */
+static inline int32_t band_rows(const sw_conv_shape *s, int64_t in_bytes, int64_t out_bytes) {
+  const int64_t overlap = (band_reach(&s->h, 1) - s->h.stride) * in_bytes;
+  const int64_t fitting = (BAND_BYTES - overlap) / (in_bytes * s->h.stride + out_bytes);
+  /* Bands overlap by the filter's height, so they are at least that tall. */
+  const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
+  return sw_ceil_div(s->h.out, sw_max(s->h.out / sw_max((int32_t)fitting, least), 1));
+}
+
+static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s) {
   sw_band b;
-  const sw_conv_shape *s = &b.s;
-  b.s = sw_conv_shape_of(p);
+  b.s = *s;
   b.width = (int32_t)band_reach(&s->w, s->w.out);
   b.element_bytes = p->x.element_bytes;
   b.channels = s->in_channels / s->groups * b.element_bytes;
   b.growth = (s->depthwise ? 4 : 2) / b.element_bytes;
   const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.growth;
-  const int64_t fitting = (BAND_BYTES / row_bytes - band_reach(&s->h, 1)) / s->h.stride + 1;
-  /* Bands overlap by the filter's height, so they are at least that tall. */
-  const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
-  b.count = sw_max(s->h.out / sw_max((int32_t)fitting, least), 1);
-  b.rows = sw_ceil_div(s->h.out, b.count);
+  b.rows = band_rows(s, row_bytes, (int64_t)s->w.out * s->group_out * b.element_bytes);
   b.count = sw_ceil_div(s->h.out, b.rows);
   b.in_rows = (int32_t)band_reach(&s->h, b.rows);
   const sw_conv_axis *last = p->kernel.count == 1 ? &s->h : &s->w;
@@ -82,34 +86,49 @@ static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels
       }
 }
 
-static inline void band_pad_row(const sw_band *b, const int8_t *x, int32_t fill, int8_t *padded) {
-  const sw_conv_axis *w = &b->s.w;
-  const size_t channels = (size_t)b->channels;
-  if (w->spread == 1 && b->s.groups == 1) {
-    const int32_t first = sw_min(sw_max(w->before, 0), b->width);
-    const int32_t last = sw_max(sw_min(w->in + w->before, b->width), first);
+/* One row of one group's input, as `width` pixels of `channels` bytes. */
+static inline void band_pad_row(const sw_conv_shape *s, const int8_t *x, int32_t width,
+                                size_t channels, int32_t fill, int8_t *padded) {
+  const sw_conv_axis *w = &s->w;
+  if (w->spread == 1 && s->groups == 1) {
+    const int32_t first = sw_min(sw_max(w->before, 0), width);
+    const int32_t last = sw_max(sw_min(w->in + w->before, width), first);
     if (last > first)
       memcpy(padded + first * channels, x + (first - w->before) * channels,
              (last - first) * channels);
     if (first > 0)
       memset(padded, fill, first * channels);
-    if (last < b->width)
-      memset(padded + last * channels, fill, (b->width - last) * channels);
+    if (last < width)
+      memset(padded + last * channels, fill, (width - last) * channels);
     return;
   }
-  for (int32_t i = 0; i < b->width; ++i, padded += channels) {
+  for (int32_t i = 0; i < width; ++i, padded += channels) {
     const int32_t source = sw_conv_source(w, i);
     if (source < 0)
       memset(padded, fill, channels);
     else
-      memcpy(padded, x + source * b->s.in_channels * b->element_bytes, channels);
+      memcpy(padded, x + source * channels * s->groups, channels);
+  }
+}
+
+/* Padded rows of an int8 image that has one group, from `top` on, not widened. */
+static inline void sw_band_pad(const sw_conv_params *p, const sw_conv_shape *s, int32_t image,
+                               int32_t top, int32_t rows, int32_t width, int8_t *padded) {
+  const size_t channels = (size_t)s->in_channels;
+  for (int32_t i = 0; i < rows; ++i, padded += width * channels) {
+    const int32_t h = sw_conv_source(&s->h, top + i);
+    if (h < 0)
+      memset(padded, p->x_zero_point, width * channels);
+    else
+      band_pad_row(s, (const int8_t *)p->x.data + (image * s->h.in + h) * s->w.in * channels, width,
+                   channels, p->x_zero_point, padded);
   }
 }
 
 static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
   int32_t i = 0;
   for (; count - i >= 16; i += 16)
-    sw_store32(wide + i, _mm256_cvtepi8_epi16(sw_load16(x + i)));
+    sw_store32(wide + i, sw_widen16(x + i));
   for (; i < count; ++i)
     wide[i] = x[i];
 }
@@ -153,7 +172,7 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
       const int8_t *x = (const int8_t *)p->x.data + ((n * s->d.in + d) * s->h.in + h) * pitch +
                         group * b->channels;
       if (!rows_as_given) {
-        band_pad_row(b, x, p->x_zero_point, padded + i * row);
+        band_pad_row(s, x, b->width, (size_t)b->channels, p->x_zero_point, padded + i * row);
         continue;
       }
       taken = sw_min(in_rows - i, s->h.in - h);

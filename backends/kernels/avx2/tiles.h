@@ -26,6 +26,13 @@ SW_INLINE void sw_prefetch(const void *weights) {
   __builtin_prefetch((const void *)((uintptr_t)weights + 1024));
 }
 
+/* In assembly so that the weights stay in memory: compilers load them all, and spill the sums. */
+SW_INLINE __m256i sw_add_product(__m256i sums, __m256i x, const __m256i *weight) {
+  __m256i product;
+  __asm__("vpmaddwd %[w], %[x], %[p]" : [p] "=x"(product) : [x] "x"(x), [w] "m"(*weight));
+  return _mm256_add_epi32(sums, product);
+}
+
 /* In assembly because 12 sums and 2 weights leave two registers, and compilers then spill. */
 SW_INLINE void sw_accumulate(__m256i *sums, const char *x, const __m256i *weight, int vectors,
                              int depthwise) {

@@ -20,6 +20,9 @@ SW_INLINE void sw_store32(void *data, __m256i value) {
 /* Eight int8 values as int32. */
 SW_INLINE __m256i sw_widen8(const int8_t *data) { return _mm256_cvtepi8_epi32(sw_load8(data)); }
 
+/* Sixteen int8 values as int16. */
+SW_INLINE __m256i sw_widen16(const int8_t *data) { return _mm256_cvtepi8_epi16(sw_load16(data)); }
+
 /* Eight lanes' factors, ready for `sw_rescale8`. */
 typedef struct {
   __m256i even, odd, round_even, round_odd, right;
@@ -79,18 +82,23 @@ SW_INLINE sw_bounds sw_bounds_of(int32_t zero_point, int32_t low, int32_t high) 
   return bounds;
 }
 
-/* `sw_saturate` of four vectors, as 32 bytes in order. `rescaled` says they come from `sw_shrink8`.
- */
-SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const sw_bounds *bounds,
-                              int rescaled) {
-  const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), bounds->zero_point);
-  const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), bounds->zero_point);
+/* The end of `sw_narrow32`, from int16 values that include the zero point. */
+SW_INLINE __m256i sw_narrow_halves(__m256i ab, __m256i cd, const sw_bounds *bounds, int rescaled) {
   __m256i bytes =
       _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(ab, cd), bounds->low), bounds->high);
   if (rescaled)
     bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
                                            0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
   return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+/* `sw_saturate` of four vectors, as 32 bytes in order. `rescaled` says they come from `sw_shrink8`.
+ */
+SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const sw_bounds *bounds,
+                              int rescaled) {
+  const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), bounds->zero_point);
+  const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), bounds->zero_point);
+  return sw_narrow_halves(ab, cd, bounds, rescaled);
 }
 
 SW_INLINE __m128i sw_narrow8(__m256i a, const sw_bounds *bounds, int rescaled) {
