@@ -1,25 +1,109 @@
+import dataclasses
 import re
+import sys
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
 
 import stagewise.compiler as sw
+from runtime_tests.backends import strategies
 from runtime_tests.backends.firmware.devices import require
+from runtime_tests.backends.single_call import single_call
 from runtime_tests.support import assert_identical
-from stagewise.backends import set_threads
-from stagewise.tools.bench import workloads
+from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends.arithmetic import fixed_points
+from stagewise.backends.ops import OPS
+from stagewise.backends.targets import TARGETS
+from stagewise.tools.bench import litert, networks, peak, scaling, workloads
 from stagewise.tools.bench.__main__ import main
+from stagewise.tools.bench.mobilenet import mobilenet_v2
 from stagewise.tools.bench.resnet import ResNet18
 from stagewise.tools.measure import sqnr
 
 
-def test_the_bench_prints_both_flows_and_their_ratios(capsys):
-    main(["--models", "ad", "--seconds", "0", "--threads", "2", "--targets", "host"])
-    rows = capsys.readouterr().out.splitlines()[-3:]
-    figures = r"( +[\d,.]+){4} *"
-    assert re.fullmatch(rf"ad\* +Stagewise{figures}", rows[0])
-    assert re.fullmatch(rf"ad\* +XNNPACK{figures}", rows[1])
-    assert re.fullmatch(r"ad\* +our lead +[\d.]+x +[+-][\d.]+ +[\d.]+x +[\d.]+x *", rows[2])
+@pytest.fixture(autouse=True)
+def restore_torchs_threads():
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def small_model(monkeypatch):
+    """One convolution stands in for each of the benchmark's models."""
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()).eval()
+    data = torch.randn(2, 32, 3, 8, 8)
+    monkeypatch.setattr(workloads, "load", lambda name, _: workloads.Workload(name, model, *data))
+    monkeypatch.setattr(networks, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(networks, "_warm_up", lambda flows: None)
+
+
+def host_bench(capsys, *arguments):
+    main(["--models", "kws", "--seconds", "0", "--targets", "host", *arguments])
+    return capsys.readouterr().out
+
+
+def test_the_bench_prints_every_flow_at_each_thread_count(small_model, capsys):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("ai_edge_litert")
+    printed = host_bench(capsys, "--threads", "1", "2", "--skip", "correct_biases")
+    notes, *tables = printed.split("Threads: ")
+    assert "int8 channels-last" in notes and "softmax" in notes and "correct_biases" in notes
+    assert [table[0] for table in tables] == ["1", "2"]
+    share = r" +\d+ %" if peak.loop() else ""
+    accuracy = r" +([\d.]+|inf) +[\d,]+ +[\d.]+\n"
+    for table in tables:
+        for flow in ("Stagewise", "Stagewise, skip"):
+            assert re.search(rf"kws +{flow} +[\d,.]+ +[\d.]+x +[\d.]+x{share}{accuracy}", table)
+            assert re.search(rf"{flow} runs [\d.]+x as fast, and compiles [\d.]+x", table)
+        for flow in ("XNNPACK int8", "XNNPACK fp32", "ONNX Runtime int8"):
+            row = re.search(rf"kws +{flow} +[\d,.]+( +fastest)?{accuracy}", table)
+            assert float(row[2]) > 5
+        assert re.search(r"kws +LiteRT int8 +absent", table)
+        assert table.count(" fastest") == 2  # The heading, and one peer.
+
+
+def test_a_peer_that_is_not_installed_is_skipped(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    names = [flow.name for flow in networks.choose_flows(())]
+    assert names == ["Stagewise", "XNNPACK int8", "XNNPACK fp32"]
+    printed = capsys.readouterr().out
+    assert "pip install onnxruntime onnx" in printed and "pip install ai-edge-litert" in printed
+
+
+def test_litert_takes_only_a_published_file(tmp_path):
+    workload = dataclasses.replace(workloads.load("ad", None), folder=tmp_path)
+    assert litert.FLOW.build(workload) is None
+    (tmp_path / "ad_int8.tflite").write_bytes(b"published")
+    assert litert.FLOW.build(workload) == b"published"
+
+
+def test_scaling_has_ten_times_the_layers_and_the_samples(monkeypatch, capsys):
+    monkeypatch.setattr(scaling, "LAYERS", 1)
+    monkeypatch.setattr(scaling, "SAMPLES", 8)
+    main(["--scaling"])
+    rows = [row.split() for row in capsys.readouterr().out.splitlines()[-3:]]
+    assert [row[:2] for row in rows] == [["1", "8"], ["10", "8"], ["1", "80"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--threads", "1", "0"], "at least 1"), (["--skip", "nothing"], "optional rewrites are")],
+)
+def test_a_bad_option_is_refused_before_any_work(arguments, message, capsys):
+    with pytest.raises(SystemExit):
+        main(arguments)
+    assert message in capsys.readouterr().err
+
+
+def test_mobilenets_activations_neither_die_nor_explode():
+    x, *_ = images = torch.randn(2, 4, 3, 96, 96)
+    for layer in mobilenet_v2(images[1])[:-3]:
+        x = layer(x)
+        assert 0.3 < x.std() < 4 and x.std((0, 2, 3)).min() > 0.05
 
 
 def test_the_bench_prints_a_devices_counts(capsys):
@@ -40,6 +124,9 @@ def test_a_folder_without_the_models_is_refused(tmp_path, capsys):
 def test_the_networks_are_integer_and_exact_everywhere(name):
     if name == "resnet18":
         model, data = ResNet18().eval(), torch.randn(9, 3, 64, 64)
+    elif name == "mobilenet_v2":
+        data = torch.randn(9, 3, 64, 64)
+        model = mobilenet_v2(data)
     else:
         workload = workloads.load(name, None)
         model, data = workload.model, workload.calibration[:9]
@@ -52,3 +139,59 @@ def test_the_networks_are_integer_and_exact_everywhere(name):
         for threads in (1, 2):
             set_threads(threads)
             assert_identical(sw.serialize(lowered)(x), expected)
+
+
+def assert_avx2_is_exact(name, arguments):
+    op = OPS[name]
+    logical = op.logical.overload(*strategies.in_order(op.logical, arguments))
+    packed, expected = strategies.kernel_call(op, arguments, logical, TARGETS["avx2"])
+    run = single_call(name, strategies.in_order(op.kernel, packed), expected)
+    for always_thread in (False, True):
+        with kernel_overrides(always_thread=always_thread):
+            assert_identical(run(), expected)
+
+
+def geometry(stride=(1, 1), spread=(1, 1), before=(1, 1), after=(1, 1), groups=1):
+    lists = {"stride": stride, "spread": spread, "before": before, "after": after}
+    return {**lists, "dilation": (1, 1), "groups": groups}
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+@given(data=st.data())
+def test_the_3x3_kernels_match_the_reference(depthwise, data):
+    """The general sweep seldom draws the layers that Winograd's form and the sliding one take."""
+    set_threads(3)
+    torch.manual_seed(data.draw(st.integers(0, 2**31)))
+    draw = strategies.Draw(data.draw, 8)
+    c_in = draw(st.sampled_from([8, 10, 16, 17, 24, 32, 46, 64, 130]))
+    c_out = c_in if depthwise else draw(strategies.widths)
+    x = strategies.tensor(draw, [draw(st.integers(1, 2)), c_in, *strategies.ints(draw, 2, 5, 36)])
+    layer = geometry(
+        stride=strategies.ints(draw, 2, 1, 2) if depthwise else (1, 1),
+        spread=draw(st.sampled_from([(1, 1), (1, 1), (1, 1), (2, 1), (1, 2)])),
+        before=strategies.ints(draw, 2, -1, 3),
+        after=strategies.ints(draw, 2, -1, 3),
+        groups=c_in if depthwise else 1,
+    )
+    filters = strategies.filters(draw, [c_out, 1 if depthwise else c_in, 3, 3])
+    assert_avx2_is_exact("conv", {"x": x, **filters, **layer})
+
+
+@pytest.mark.parametrize("channels", [3640, 3642])
+def test_the_largest_sums_are_exact_on_both_sides_of_winograds_limit(channels):
+    multiplier, shift = fixed_points(torch.full((16,), 2.0**-23).double())
+    weight = torch.tensor([-128, 127] * 8).char()[:, None, None, None].repeat(1, channels, 3, 3)
+    arguments = {
+        **{"x": torch.full((1, channels, 8, 8), -128).char(), "x_zero_point": 0},
+        **{"weight": weight, "bias": torch.zeros(16).int(), **geometry()},
+        **{"multiplier": multiplier, "shift": shift, "out_zero_point": 0, "low": -128, "high": 127},
+    }
+    assert_avx2_is_exact("conv", arguments)
+
+
+@given(data=st.data())
+def test_one_row_matches_the_reference(data):
+    draw = strategies.Draw(data.draw, 8)
+    inputs = draw(strategies.widths | st.integers(2046, 2050))
+    filters = strategies.filters(draw, [draw(strategies.widths), inputs])
+    assert_avx2_is_exact("linear", {"x": strategies.tensor(draw, [1, inputs]), **filters})

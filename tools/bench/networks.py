@@ -56,6 +56,11 @@ def _build(workload: Workload, chosen: Sequence[Flow]) -> dict[Flow, _Built]:
     return built
 
 
+def _warm_up(chosen: Sequence[Flow]) -> None:
+    """A process's first export pays for imports, which belong to no flow."""
+    _build(Workload("warm-up", nn.Linear(4, 4).eval(), *torch.randn(2, 2, 4)), chosen)
+
+
 def _interleaved(
     calls: Sequence[Callable[[], object]], seconds: float, threads: int
 ) -> list[float]:
@@ -146,7 +151,7 @@ def _show_means(
         print(f"  {flow.name} runs {speed:.2f}x as fast, and compiles {compiling:.2f}x as fast.")
 
 
-def _choose_flows(skip: Sequence[str]) -> list[Flow]:
+def choose_flows(skip: Sequence[str]) -> list[Flow]:
     chosen = [flows.stagewise(), *([flows.stagewise(skip)] if skip else [])]
     for peer in _PEERS:
         if peer.is_installed:
@@ -166,13 +171,13 @@ def show(
     thread_counts: Sequence[int],
     seconds: float,
 ) -> None:
-    chosen = _choose_flows(skip)
+    chosen = choose_flows(skip)
     print(f'A ratio above 1 favours Stagewise. "vs XNNPACK" is against {_BASELINE.name}.')
     print('"of peak" is the program\'s MACs a second, over the peak of as many cores as threads.')
+    print("It can pass 100 %, since Winograd's form of a 3x3 layer needs fewer products.")
     print("* Random weights and inputs: their SQNR says little.")
     flows.use_threads(thread_counts[0])
-    # A process's first export pays for imports, which belong to no flow.
-    _build(Workload("warm-up", nn.Linear(4, 4).eval(), *torch.randn(2, 2, 4)), chosen)
+    _warm_up(chosen)
     loaded: dict[str, Workload] = {}
     built: dict[str, dict[Flow, _Built]] = {}
     for threads in thread_counts:

@@ -8,17 +8,22 @@ import torch
 from torch import Tensor, nn
 
 import stagewise.compiler as sw
-from stagewise.tools.bench.mlperf_tiny import Residual
+from stagewise.tools.bench.mlperf_tiny import ConvBN
 from stagewise.tools.tables import columns
 
-#: Of the smallest case. Each block has two convolutions.
-BLOCKS, SAMPLES = 5, 100
+#: Of the smallest case. A layer is a convolution, a batch norm and a ReLU.
+LAYERS, SAMPLES = 10, 100
 _SHAPE = (1, 16, 32, 32)
 
 
-def _model(blocks: int) -> nn.Module:
+def _model(layers: int) -> nn.Module:
     torch.manual_seed(0)
-    return nn.Sequential(*(Residual(_SHAPE[1], _SHAPE[1]) for _ in range(blocks))).eval()
+    channels, model = _SHAPE[1], nn.Sequential()
+    for _ in range(layers):
+        layer = ConvBN(channels, channels, 3, pad=(1, 1, 1, 1))
+        nn.init.kaiming_normal_(layer.conv.weight)
+        model.extend([layer, nn.ReLU()])
+    return model.eval()
 
 
 def _samples(count: int) -> Iterator[Tensor]:
@@ -40,9 +45,9 @@ def _peak_memory() -> int:
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
-def _measure(blocks: int, samples: int) -> tuple[float, int | None]:
+def _measure(layers: int, samples: int) -> tuple[float, int | None]:
     """The seconds of all stages, and the most that calibration adds to resident memory."""
-    model, start = _model(blocks), time.perf_counter()
+    model, start = _model(layers), time.perf_counter()
     annotated = sw.annotate(sw.decompose(model, (torch.randn(_SHAPE),)))
     before = _peak_memory() if _reset_peak_memory() else None
     annotated.calibrate(_samples(samples))
@@ -53,14 +58,14 @@ def _measure(blocks: int, samples: int) -> tuple[float, int | None]:
 
 def show() -> None:
     _measure(1, SAMPLES)  # The first compilation pays for imports.
-    cases = (BLOCKS, SAMPLES), (10 * BLOCKS, SAMPLES), (BLOCKS, 10 * SAMPLES)
+    cases = (LAYERS, SAMPLES), (10 * LAYERS, SAMPLES), (LAYERS, 10 * SAMPLES)
     results = [_measure(*case) for case in cases]
     rows = [
         (
-            *(f"{2 * blocks}", f"{samples:,}", f"{seconds:.1f}", f"{seconds / results[0][0]:.1f}x"),
+            *(f"{layers}", f"{samples:,}", f"{seconds:.1f}", f"{seconds / results[0][0]:.1f}x"),
             "unknown" if growth is None else f"{growth / 1e6:.1f}",
         )
-        for (blocks, samples), (seconds, growth) in zip(cases, results, strict=True)
+        for (layers, samples), (seconds, growth) in zip(cases, results, strict=True)
     ]
     print("Compile time, and the peak of what calibration adds to the process's resident memory.")
     print(columns(("layers", "samples", "compile s", "growth", "calibration MB"), rows, "rrrrr"))
