@@ -11,12 +11,12 @@
 #define SW_AVX2_BAND_H
 
 #include "sw_conv.h"
-#include "vectors.h"
+#include "tiles.h"
 
-/* A widened band should sit in the first-level cache beside a block of weights. */
-#define BAND_BYTES 16384
+/* A band's input and output should about fill the first-level cache. */
+#define BAND_BYTES 32768
 /* Below this many pixels, the weights are streamed too often. */
-#define BAND_PIXELS 48
+#define BAND_PIXELS 64
 /* Tiles read past the last value, against zero weights or into lanes that are not stored. */
 #define BAND_SLACK 64
 
@@ -44,7 +44,10 @@ static inline int32_t band_rows(const sw_conv_shape *s, int64_t in_bytes, int64_
   const int64_t fitting = (BAND_BYTES - overlap) / (in_bytes * s->h.stride + out_bytes);
   /* Bands overlap by the filter's height, so they are at least that tall. */
   const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
-  return sw_ceil_div(s->h.out, sw_max(s->h.out / sw_max((int32_t)fitting, least), 1));
+  const int32_t count = sw_max(s->h.out / sw_max((int32_t)fitting, least), 1);
+  /* A single column is cut into whole tiles. */
+  const int32_t unit = s->w.out == 1 ? TILE_ROWS : 1;
+  return sw_min(sw_ceil_div(sw_ceil_div(s->h.out, count), unit) * unit, s->h.out);
 }
 
 static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s) {
@@ -86,6 +89,17 @@ static inline void sw_band_tables(const sw_band *b, int32_t run, int32_t *pixels
       }
 }
 
+/* For long rows the library's copy uses `rep movsb`, which some alignments make much slower. */
+static inline void band_copy(int8_t *to, const int8_t *from, size_t bytes) {
+  if (bytes < 32) {
+    memcpy(to, from, bytes);
+    return;
+  }
+  _Pragma("GCC unroll 4") for (size_t i = 0; i < bytes - 32; i += 32)
+      sw_store32(to + i, sw_load32(from + i));
+  sw_store32(to + bytes - 32, sw_load32(from + bytes - 32));
+}
+
 /* One row of one group's input, as `width` pixels of `channels` bytes. */
 static inline void band_pad_row(const sw_conv_shape *s, const int8_t *x, int32_t width,
                                 size_t channels, int32_t fill, int8_t *padded) {
@@ -94,8 +108,8 @@ static inline void band_pad_row(const sw_conv_shape *s, const int8_t *x, int32_t
     const int32_t first = sw_min(sw_max(w->before, 0), width);
     const int32_t last = sw_max(sw_min(w->in + w->before, width), first);
     if (last > first)
-      memcpy(padded + first * channels, x + (first - w->before) * channels,
-             (last - first) * channels);
+      band_copy(padded + first * channels, x + (first - w->before) * channels,
+                (last - first) * channels);
     if (first > 0)
       memset(padded, fill, first * channels);
     if (last < width)
@@ -127,8 +141,7 @@ static inline void sw_band_pad(const sw_conv_params *p, const sw_conv_shape *s, 
 
 static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
   int32_t i = 0;
-  for (; count - i >= 16; i += 16)
-    sw_store32(wide + i, sw_widen16(x + i));
+  _Pragma("GCC unroll 4") for (; count - i >= 16; i += 16) sw_store32(wide + i, sw_widen16(x + i));
   for (; i < count; ++i)
     wide[i] = x[i];
 }
@@ -179,7 +192,7 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
       if (taken == in_rows && !s->depthwise)
         narrow = x;
       else
-        memcpy(padded + i * row, x, (size_t)(taken * row));
+        band_copy(padded + i * row, x, (size_t)(taken * row));
     }
     if (s->depthwise)
       band_pair(padded, in_rows * row, b->partner, b->element_bytes, wide);

@@ -4,7 +4,7 @@
 /* Four vectors of sums as 32 bytes, where every shift is at least 2. The rounding then falls
  * within each product's high half, and can wait until the values are int16. */
 SW_INLINE __m256i narrow_quickly(const __m256i *sums, const sw_factors *f, const sw_bounds *bounds,
-                                 int vectors) {
+                                 int vectors, int clamps) {
   __m256i doubled[4];
   UNROLLED for (int k = 0; k < 4; ++k) {
     const sw_factors *own = &f[k % vectors];
@@ -19,7 +19,8 @@ SW_INLINE __m256i narrow_quickly(const __m256i *sums, const sw_factors *f, const
   UNROLLED for (int k = 0; k < 2; ++k) halves[k] = _mm256_srai_epi16(
       _mm256_adds_epi16(_mm256_packs_epi32(doubled[2 * k], doubled[2 * k + 1]), bounds->zero_point),
       1);
-  return sw_narrow_halves(halves[0], halves[1], bounds, 1);
+  const __m256i bytes = _mm256_packs_epi16(halves[0], halves[1]);
+  return sw_in_order(clamps ? sw_clamp32(bytes, bounds) : bytes, 1);
 }
 
 SW_INLINE void store(__m256i bytes, int8_t *out, ptrdiff_t pitch, int32_t rows, int vectors) {
@@ -43,10 +44,14 @@ SW_INLINE void finish_quickly(const sw_output *o, const __m256i *sums, int32_t c
   sw_factors f[2];
   UNROLLED for (int v = 0; v < vectors; ++v) f[v] =
       sw_factors_of(o->multiplier[v], _mm256_sub_epi32(o->shift[v], _mm256_set1_epi32(1)));
+  /* Packing clamps to int8, and a ReLU's floor is mostly that too. */
+  if (o->p->low == INT8_MIN && o->p->high == INT8_MAX)
+    for (; count >= rows; count -= rows, sums += 4, out += rows * pitch)
+      store(narrow_quickly(sums, f, &bounds, vectors, 0), out, pitch, rows, vectors);
   for (; count >= rows; count -= rows, sums += 4, out += rows * pitch)
-    store(narrow_quickly(sums, f, &bounds, vectors), out, pitch, rows, vectors);
+    store(narrow_quickly(sums, f, &bounds, vectors, 1), out, pitch, rows, vectors);
   if (count)
-    store(narrow_quickly(sums, f, &bounds, vectors), out, pitch, count, vectors);
+    store(narrow_quickly(sums, f, &bounds, vectors, 1), out, pitch, count, vectors);
 }
 
 /* Takes any shift and either type, and leaves the results packed at the start of `sums`. */

@@ -9,7 +9,7 @@
 #include "vectors.h"
 
 /* A multiple of every tile's rows. */
-#define OUTPUT_PIXELS 48
+#define OUTPUT_PIXELS 96
 /* The stage takes four vectors at a time, so a buffer of sums needs this many more. */
 #define OUTPUT_SLACK 3
 

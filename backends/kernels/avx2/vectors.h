@@ -82,10 +82,12 @@ SW_INLINE sw_bounds sw_bounds_of(int32_t zero_point, int32_t low, int32_t high) 
   return bounds;
 }
 
-/* The end of `sw_narrow32`, from int16 values that include the zero point. */
-SW_INLINE __m256i sw_narrow_halves(__m256i ab, __m256i cd, const sw_bounds *bounds, int rescaled) {
-  __m256i bytes =
-      _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(ab, cd), bounds->low), bounds->high);
+SW_INLINE __m256i sw_clamp32(__m256i bytes, const sw_bounds *bounds) {
+  return _mm256_min_epi8(_mm256_max_epi8(bytes, bounds->low), bounds->high);
+}
+
+/* Undoes the order in which packing four vectors leaves their bytes. */
+SW_INLINE __m256i sw_in_order(__m256i bytes, int rescaled) {
   if (rescaled)
     bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
                                            0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
@@ -98,7 +100,7 @@ SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const 
                               int rescaled) {
   const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), bounds->zero_point);
   const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), bounds->zero_point);
-  return sw_narrow_halves(ab, cd, bounds, rescaled);
+  return sw_in_order(sw_clamp32(_mm256_packs_epi16(ab, cd), bounds), rescaled);
 }
 
 SW_INLINE __m128i sw_narrow8(__m256i a, const sw_bounds *bounds, int rescaled) {
