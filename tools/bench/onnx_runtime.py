@@ -24,26 +24,46 @@ class _Samples:
         return next(self._feeds, None)
 
 
-def _build(workload: Workload) -> bytes:
-    from onnxruntime import quantization
+def _can_saturate() -> bool:
+    """Without VNNI its x86 kernels add pairs of products in int16, which 8-bit weights overflow.
+    Its manual then advises 7-bit ones, which run as fast."""
+    cpu = torch.cpu.get_capabilities()
+    return cpu["architecture"] == "x86_64" and not (cpu.get("avx_vnni") or cpu.get("avx512_vnni"))
+
+
+def _export(workload: Workload, path: Path) -> None:
+    import onnx
     from torch.fx.experimental.optimization import fuse
 
-    samples = workload.calibration.split(1)
-    # Its own optimizer leaves a batch norm after a linear layer.
-    model = fuse(workload.model)
+    # Its optimizer folds neither a batch norm into a linear layer, nor a Pad whose last input is
+    # left blank into a convolution.
+    example = (workload.calibration[:1],)
+    torch.onnx.export(fuse(workload.model), example, path, input_names=["x"], dynamo=False)
+    model = onnx.load(path)
+    for node in model.graph.node:
+        if node.op_type == "Pad" and not node.input[-1]:
+            del node.input[-1]
+    onnx.save(model, path)
+
+
+def _build(workload: Workload) -> bytes:
+    from onnxruntime import quantization
+
     with (
         tempfile.TemporaryDirectory(prefix="stagewise-") as directory,
         warnings.catch_warnings(action="ignore"),
     ):
         exported, prepared, quantized = (Path(directory, f"{step}.onnx") for step in range(3))
-        torch.onnx.export(model, samples[:1], exported, input_names=["x"], dynamo=False)
+        _export(workload, exported)
         quantization.quant_pre_process(exported, prepared, skip_symbolic_shape=True)
         quantization.quantize_static(
             prepared,
             quantized,
-            _Samples(samples),
-            quant_format=quantization.QuantFormat.QDQ,
+            _Samples(workload.calibration.split(1)),
+            # With uint8 activations this ran as fast as QDQ, or faster.
+            quant_format=quantization.QuantFormat.QOperator,
             per_channel=True,
+            reduce_range=_can_saturate(),
             # Its fastest kernels on x86 multiply unsigned activations by signed weights.
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
@@ -69,6 +89,6 @@ FLOW = Flow(
     _build,
     _load,
     packages=("onnxruntime", "onnx"),
-    note="has uint8 activations and int8 weights per channel. Without VNNI its sums can saturate, "
-    "which shows in its SQNR.",
+    note="has uint8 activations and per-channel weights, of 7 bits on x86 without VNNI, where its "
+    "sums would saturate with 8.",
 )
