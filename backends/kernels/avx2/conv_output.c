@@ -25,7 +25,8 @@ SW_INLINE __m256i narrow_quickly(const __m256i *sums, const sw_factors *f, const
 
 SW_INLINE void store(__m256i bytes, int8_t *out, ptrdiff_t pitch, int32_t rows, int vectors) {
   const __m128i halves[2] = {_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)};
-  UNROLLED for (int r = 0; r < 4 / vectors; ++r) {
+  const int most = 4 / vectors;
+  UNROLLED for (int r = 0; r < most; ++r) {
     if (r >= rows)
       break;
     if (vectors == 2)
