@@ -175,7 +175,8 @@ def show(
     print(f'A ratio above 1 favours Stagewise. "vs XNNPACK" is against {_BASELINE.name}.')
     print('"of peak" is the program\'s MACs a second, over the peak of as many cores as threads.')
     print("It can pass 100 %, since Winograd's form of a 3x3 layer needs fewer products.")
-    print("* Random weights and inputs: their SQNR says little.")
+    if folder is None or "mobilenet_v2" in names:
+        print("* Random weights and inputs: their SQNR says little.")
     flows.use_threads(thread_counts[0])
     _warm_up(chosen)
     loaded: dict[str, Workload] = {}

@@ -1,5 +1,6 @@
 """How compile time and calibration memory grow with a model's depth and its samples."""
 
+import ctypes
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,8 +33,10 @@ def _samples(count: int) -> Iterator[Tensor]:
 
 
 def _reset_peak_memory() -> bool:
-    """Only Linux can."""
+    """Only Linux with glibc can."""
     try:
+        # Calibration could otherwise grow unseen, into memory that earlier work freed.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return False
