@@ -21,7 +21,7 @@ from stagewise.backends.runtime.generate import KERNELS
 
 GLUE = Path(__file__).resolve().parent
 EXACT_FLOATS = ("-fno-trapping-math", "-ffp-contract=off")
-_FLAGS = ("-O3", "-fPIC", "-DNDEBUG", *EXACT_FLOATS)
+_FLAGS = ("-O3", "-fPIC", "-fno-semantic-interposition", "-DNDEBUG", *EXACT_FLOATS)
 #: For each pattern of a processor's name: its instruction sets and their flags, best first. The
 #: glue checks the CPU before it calls one.
 PROCESSORS: dict[str, dict[str, tuple[str, ...]]] = {

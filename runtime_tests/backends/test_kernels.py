@@ -15,12 +15,12 @@ from runtime_tests.support import assert_identical
 from stagewise.backends import kernel_overrides, set_threads
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime.generate import kernel_ops
-from stagewise.backends.targets import TARGETS, Target
+from stagewise.backends.targets import TARGETS, Target, resolve_target
 from stagewise.backends.tuning._declaration import Layout
 
 #: The portable kernels read any blocked layout, not just today's targets'.
 _ODD = Layout(block=4, depth=3, run_taps=1, weight_offset=128)
-LAYOUTS = [*TARGETS.values(), Target("odd", lambda layer: _ODD, float_layout=Layout(4, 4))]
+OTHERS = [*TARGETS.values(), Target("odd", lambda layer: _ODD, float_layout=Layout(4, 4))]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -42,7 +42,9 @@ def test_kernels_match_the_reference(name, data):
         if op.keeps_float
         else assert_identical
     )
-    layouts = LAYOUTS if op.lowering and "weight" in arguments else LAYOUTS[:1]
+    layouts = [resolve_target("host")]
+    if op.lowering and "weight" in arguments:
+        layouts += [TARGETS["portable"], data.draw(st.sampled_from(OTHERS))]
     for layout in layouts:
         packed, expected = kernel_call(op, arguments, logical, layout)
         values = in_order(op.kernel, packed)

@@ -1,0 +1,70 @@
+"""The AVX2 paths that the general sweep seldom reaches."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runtime_tests.backends import strategies
+from runtime_tests.backends.single_call import single_call
+from runtime_tests.support import assert_identical
+from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends.arithmetic import fixed_points
+from stagewise.backends.ops import OPS
+from stagewise.backends.targets import TARGETS
+
+
+def assert_avx2_is_exact(name, arguments):
+    op = OPS[name]
+    logical = op.logical.overload(*strategies.in_order(op.logical, arguments))
+    packed, expected = strategies.kernel_call(op, arguments, logical, TARGETS["avx2"])
+    run = single_call(name, strategies.in_order(op.kernel, packed), expected)
+    for always_thread in (False, True):
+        with kernel_overrides(always_thread=always_thread):
+            assert_identical(run(), expected)
+
+
+def geometry(stride=(1, 1), spread=(1, 1), before=(1, 1), after=(1, 1), groups=1):
+    lists = {"stride": stride, "spread": spread, "before": before, "after": after}
+    return {**lists, "dilation": (1, 1), "groups": groups}
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+@given(data=st.data())
+def test_the_3x3_kernels_match_the_reference(depthwise, data):
+    """The general sweep seldom draws the layers that Winograd's form and the sliding one take."""
+    set_threads(3)
+    torch.manual_seed(data.draw(st.integers(0, 2**31)))
+    draw = strategies.Draw(data.draw, 8)
+    c_in = draw(st.sampled_from([8, 10, 16, 17, 24, 32, 46, 64, 130]))
+    c_out = c_in if depthwise else draw(strategies.widths)
+    x = strategies.tensor(draw, [draw(st.integers(1, 2)), c_in, *strategies.ints(draw, 2, 5, 36)])
+    layer = geometry(
+        stride=strategies.ints(draw, 2, 1, 2) if depthwise else (1, 1),
+        spread=draw(st.sampled_from([(1, 1), (1, 1), (1, 1), (2, 1), (1, 2)])),
+        before=strategies.ints(draw, 2, -1, 3),
+        after=strategies.ints(draw, 2, -1, 3),
+        groups=c_in if depthwise else 1,
+    )
+    filters = strategies.filters(draw, [c_out, 1 if depthwise else c_in, 3, 3])
+    assert_avx2_is_exact("conv", {"x": x, **filters, **layer})
+
+
+@pytest.mark.parametrize("channels", [3640, 3642])
+def test_the_largest_sums_are_exact_on_both_sides_of_winograds_limit(channels):
+    multiplier, shift = fixed_points(torch.full((16,), 2.0**-23).double())
+    weight = torch.tensor([-128, 127] * 8).char()[:, None, None, None].repeat(1, channels, 3, 3)
+    arguments = {
+        **{"x": torch.full((1, channels, 8, 8), -128).char(), "x_zero_point": 0},
+        **{"weight": weight, "bias": torch.zeros(16).int(), **geometry()},
+        **{"multiplier": multiplier, "shift": shift, "out_zero_point": 0, "low": -128, "high": 127},
+    }
+    assert_avx2_is_exact("conv", arguments)
+
+
+@given(data=st.data())
+def test_one_row_matches_the_reference(data):
+    draw = strategies.Draw(data.draw, 8)
+    inputs = draw(strategies.widths | st.integers(2046, 2050))
+    filters = strategies.filters(draw, [draw(strategies.widths), inputs])
+    assert_avx2_is_exact("linear", {"x": strategies.tensor(draw, [1, inputs]), **filters})
