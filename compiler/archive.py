@@ -60,6 +60,8 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
             for node in each.graph.nodes if isinstance(each, GraphModule) else ():
                 # An op with several results comes back under a new name.
                 node.meta = node.meta | {"custom": {"stagewise_name": node.name}}
+                # It has this machine's paths, and the origin has what is needed of it.
+                node.meta.pop("stack_trace", None)
                 _drop_unreadable_paths(node)
         torch.export.save(program, archive, extra_files={NOTES: json.dumps(notes)})
     except Exception as error:

@@ -89,7 +89,8 @@ def load(path: str | os.PathLike[str]) -> Decomposed | Converted | Fused:
         with Path(path).open("rb") as file:
             if (notes := _read_notes(file)) is None:
                 raise ProgramError(
-                    "it is no saved stage. Pass torch.export.load(path) to decompose."
+                    "it is no saved stage. Compile it: pass torch.export.load(path) to decompose, "
+                    "or the file to `stagewise compile`."
                 )
             file.seek(0)
             return _stage(restore_module(torch.export.load(file), notes), notes)

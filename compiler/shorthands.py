@@ -1,5 +1,6 @@
 """Several stages in one call. They only compose the stages."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -130,8 +131,8 @@ def run_stages(
     result = model
     if not isinstance(model, Stage):
         result = decompose(model, inputs, kwargs=kwargs, dynamic_shapes=dynamic_shapes, skip=skip)
-    elif isinstance(model, Converted | Fused) and quantizer not in (None, model.quantizer):
-        raise _other_quantizer(model.quantizer, quantizer)
+    elif not isinstance(model, Decomposed):
+        result = _resumed(model, quantizer, calibration, lowering)
     yield result
     while not isinstance(result, last):
         if type(result) not in following:
@@ -139,6 +140,21 @@ def run_stages(
                 "compile", f"{type(model).__name__} is past {last.__name__} already."
             )
         yield (result := following[type(result)](result))
+
+
+def _resumed(stage: Stage, quantizer: Any, calibration: Any, lowering: Mapping[str, Any]) -> Stage:
+    """No option of a stage that has run already is ignored."""
+    name = type(stage).__name__
+    if isinstance(stage, Lowered):
+        if quantizer or any(value not in (None, False, "host") for value in lowering.values()):
+            raise CompileError("compile", f"a {name} takes no more options. Go on from its Fused.")
+    elif quantizer not in (None, used := vars(stage)["quantizer"]):
+        raise _other_quantizer(used, quantizer)
+    if calibration is None:
+        return stage
+    if not isinstance(stage, Annotated):
+        raise CompileError("compile", f"a {name} is calibrated already. Leave calibration out.")
+    return copy.deepcopy(stage).calibrate(calibration)
 
 
 def _other_quantizer(used: Quantizer, given: Quantizer | None) -> CompileError:

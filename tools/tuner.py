@@ -5,6 +5,7 @@ Real programs, compiled and run, then settle how many of those moves are needed.
 """
 
 import math
+import numbers
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,7 +22,7 @@ from stagewise.compiler import Decomposed, Fused, Quantizer
 from stagewise.compiler.graph.nodes import op_name
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.shorthands import run_stages
-from stagewise.tools.debugger import check_is_float, reusable, spread
+from stagewise.tools.debugger import check_is_float, count_samples, reusable, spread
 from stagewise.tools.debugger.errors import ErrorMeter
 from stagewise.tools.debugger.layers import CONVERSIONS, fused_layers, passes_values_on
 from stagewise.tools.measure import Noise, decibels_of
@@ -31,8 +32,8 @@ _SCHEMES = ("int8", "int16x8", "float")
 _INT8, _INT16, _FLOAT = range(3)
 #: What a layer costs under each scheme, against int8.
 _COSTS = (1.0, 2.0, 8.0)
-#: From this many calls on, half of them calibrate and the other half measure.
-_LEAST_TO_SPLIT = 32
+#: From this many samples on, in at least so many calls, half calibrate and half measure.
+_LEAST_TO_SPLIT, _LEAST_CALLS = 32, 8
 _RANKING_SAMPLES = 32
 #: The floor must hold for this share of resamplings of the measured calls.
 _CONFIDENCE = 0.95
@@ -81,7 +82,8 @@ def tune(
     )
     fitted = list(calls_of(decomposed.signature, reusable(calibration), "calibrate"))
     measured = fitted if samples is None else list(calls_of(decomposed.signature, samples, "tune"))
-    if samples is None and metric is None and len(fitted) >= _LEAST_TO_SPLIT:
+    is_enough = count_samples(fitted) >= _LEAST_TO_SPLIT and len(fitted) >= _LEAST_CALLS
+    if samples is None and metric is None and is_enough:
         has_state = bool(decomposed.module.graph.find_nodes(op="call_module"))
         half = len(fitted) // 2
         fitted, measured = (
@@ -155,9 +157,9 @@ def _floor(min_sqnr: Any, metric: Any, min_metric: Any) -> float:
         raise CompileError(
             "tune", "give either min_sqnr, or a function as metric and its min_metric."
         )
-    if not isinstance(floor, int | float) or math.isnan(floor):
+    if not isinstance(floor, numbers.Real) or math.isnan(floor):
         raise CompileError("tune", f"the floor must be a number, not {floor!r}.")
-    return floor
+    return float(floor)
 
 
 def _scored(score: Callable[[Program], float], program: Program) -> float:

@@ -21,6 +21,8 @@ _TAKEN = {
     "string",
     "time",
 }
+#: CMake refuses a target of one of these names.
+_CMAKES_OWN = {"all", "clean", "help", "install", "package", "preinstall", "test"}
 
 _LISTS = """\
 cmake_minimum_required(VERSION 3.13)
@@ -31,17 +33,17 @@ endif()
 enable_testing()
 """
 _LIBRARY = """\
-add_library({name} STATIC
+add_library({library} STATIC
 {sources})
-target_include_directories({name} INTERFACE "${{CMAKE_CURRENT_LIST_DIR}}")
-set_target_properties({name} PROPERTIES C_STANDARD 99)
+target_include_directories({library} INTERFACE "${{CMAKE_CURRENT_LIST_DIR}}")
+set_target_properties({library} PROPERTIES C_STANDARD 99)
 # A fused multiply-add would round floats otherwise than Python does.
-target_compile_options({name} PRIVATE -ffp-contract=off -ffunction-sections -fdata-sections)
+target_compile_options({library} PRIVATE -ffp-contract=off -ffunction-sections -fdata-sections)
 
 if(NOT CMAKE_CROSSCOMPILING)
   add_executable({name}_self_test "${{CMAKE_CURRENT_LIST_DIR}}/{name}_self_test.c")
   target_compile_definitions({name}_self_test PRIVATE {NAME}_SELF_TEST_MAIN)
-  target_link_libraries({name}_self_test PRIVATE {name})
+  target_link_libraries({name}_self_test PRIVATE {library})
   add_test(NAME {name}_self_test COMMAND {name}_self_test)
 endif()
 """
@@ -54,10 +56,11 @@ def write_bundle(firmware: Firmware, directory: Path, name: str) -> None:
         )
     if name.lower() in _TAKEN:
         raise CompileError("bundle", f"{name}.h is a header of the C library. Choose another name.")
+    library = f"{name}_model" if name in _CMAKES_OWN else name
     files = firmware.sources(name) | {f"{name}_self_test.c": self_test(name, firmware.schedule)}
     listed = (f'  "${{CMAKE_CURRENT_LIST_DIR}}/{file}"' for file in files if file.endswith(".c"))
     files[f"{name}.cmake"] = _LIBRARY.format(
-        name=name, NAME=name.upper(), sources="\n".join(listed)
+        name=name, library=library, NAME=name.upper(), sources="\n".join(listed)
     )
     # Several models can share a folder.
     libraries = {f"{name}.cmake", *(x.name for x in directory.glob("*.cmake") if is_generated(x))}

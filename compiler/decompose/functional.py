@@ -11,9 +11,9 @@ from torch.fx import GraphModule, Node
 
 from stagewise.backends.errors import CompileError, CompileWarning, first_line
 from stagewise.compiler.decompose.recurrent import split_recurrent_cells, split_recurrent_layers
-from stagewise.compiler.graph.modules import as_exported_program, clone
+from stagewise.compiler.graph.modules import as_exported_program, clone, inputs_of
 from stagewise.compiler.graph.nodes import aten, attribute, call_of, op_name, schema_of, value_of
-from stagewise.compiler.graph.origin import keep_last_holders, origin_of
+from stagewise.compiler.graph.origin import keep_last_holders, origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
 from stagewise.compiler.graph.state import State
 
@@ -141,6 +141,8 @@ def make_functional(module: GraphModule) -> tuple[GraphModule, Counter[str]]:
         retraced = program.module(check_guards=False)
         retraced.graph.set_codegen(module.graph._codegen)
         retraced.meta, retraced.training = module.meta, module.training
+        for old, new in zip(inputs_of(module.graph), inputs_of(retraced.graph), strict=True):
+            set_origin(new, origin_of(old))
         module = clone(retraced, own_tensors=False)
         keep_last_holders(module.graph)
     fired += run_rewrites("decompose", module, (settle_write_backs, drop_metadata_assertions))

@@ -17,8 +17,8 @@ from torch.utils import _pytree as pytree
 from stagewise.compiler.graph.nodes import attribute, value_of
 from stagewise.compiler.graph.state import reset_state, state_nodes
 
-#: Starts the name of each state's input in an `ExportedProgram`.
-STATE_PREFIX = "kept_"
+#: They start the names of states' and of stored tensors' inputs in an `ExportedProgram`.
+STATE_PREFIX, STORED_PREFIX = "kept_", "stored_"
 
 
 def fake_mode_of(graph: Graph) -> Any:
@@ -97,7 +97,7 @@ def as_exported_program(module: GraphModule, *, keep_fixed_inputs: bool) -> Expo
             continue
         if name not in lifted:
             with graph.inserting_before(first):
-                lifted[name] = graph.placeholder(f"stored_{node.name}")
+                lifted[name] = graph.placeholder(STORED_PREFIX + node.name)
             lifted[name].target, lifted[name].meta = lifted[name].name, node.meta
             state[name] = stored
             trained = isinstance(stored, nn.Parameter)

@@ -27,6 +27,7 @@ REWRITES = (
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
     float_forms.crop_by_slicing,
+    layout.name_permuted,
     layout.fold_padding,
     channels.remove_constant_channels,
     # A layer that has lost filters may leave more of its inputs unused.

@@ -28,11 +28,13 @@ def fit(
                 if smaller.arena_bytes <= ram_budget:
                     return cut, smaller
         if not choices or smaller.arena_bytes >= emitted.arena_bytes:
+            is_input = ":input " in (emitted.peak.value or "")
             raise CompileError(
                 "lower",
                 f"the arena needs {emitted.arena_bytes:,} bytes, "
                 f"but ram_budget is {ram_budget:,}.\n"
-                f"The peak is {emitted.peak}, whose output takes {emitted.peak_bytes:,} bytes.\n"
+                f"The peak is {'at an input' if is_input else emitted.peak}, "
+                f"whose {'copy' if is_input else 'output'} takes {emitted.peak_bytes:,} bytes.\n"
                 "Raise the budget, or shrink that layer.",
             )
         module, emitted = cut, smaller

@@ -15,7 +15,7 @@ from stagewise.backends import private_api
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.ops import op_of
 from stagewise.backends.targets import Target
-from stagewise.compiler.graph.modules import as_exported_program, inputs_of
+from stagewise.compiler.graph.modules import STORED_PREFIX, as_exported_program, inputs_of
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
 from stagewise.compiler.lower.float_forms import DECOMPOSITIONS
@@ -42,6 +42,10 @@ def _to_edge_program(module: GraphModule) -> Any:
     try:
         program = as_exported_program(module, keep_fixed_inputs=False)
         _name_reshaped(program.graph)
+        for node in program.graph.find_nodes(op="placeholder"):
+            # A retrace matches constants' notes by name, and fails where two names are crossed.
+            if node.name.startswith(STORED_PREFIX):
+                node.meta = {key: value for key, value in node.meta.items() if key != "custom"}
         calls = [node for node in program.graph.nodes if node.op == "call_function"]
         is_core = all(op_of(node.target) or isinstance(value_of(node), SymInt) for node in calls)
         if is_core:

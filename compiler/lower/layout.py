@@ -73,6 +73,14 @@ def _in_model_order(editor: Editor, node: Node, stored: Node, order: Order) -> N
     return permute(editor, stored, _inverse(order))
 
 
+@rewrite(PERMUTE)
+def name_permuted(node: Node, editor: Editor) -> None:
+    """A permute may cancel, so the op before it stands for its value, if for no other."""
+    source = node.all_input_nodes[0]
+    if origin_of(node).value and not origin_of(source).value:
+        _record_order(source, node, _inverse(_dims(node)))
+
+
 @rewrite(OPS["conv"].logical.overload, optional=True)
 def fold_padding(node: Node, editor: Editor) -> Node | None:
     """Zeros around a convolution's input become its own padding."""

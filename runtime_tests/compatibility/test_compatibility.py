@@ -63,4 +63,5 @@ def test_a_released_file_gives_its_outputs(path):
             require(loaded.target)
             assert_identical(outputs(lambda *call: loaded.emulate(*call).outputs), expected)
     else:
-        assert sqnr(expected, outputs(sw.compile(loaded, (), calibration=calls))) > 20
+        calibration = calls if isinstance(loaded, sw.Decomposed) else None
+        assert sqnr(expected, outputs(sw.compile(loaded, (), calibration=calibration))) > 20

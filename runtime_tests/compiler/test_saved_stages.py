@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.export import Dim
 
@@ -13,6 +14,7 @@ from runtime_tests.backends.firmware.test_emulate import MODELS
 from runtime_tests.compiler.other_quantizers import UserQuantizer
 from runtime_tests.support import (
     NET_INPUT,
+    Apply,
     Net,
     assert_identical,
     normal,
@@ -54,7 +56,8 @@ def test_resuming_from_any_stage_gives_the_same_file(name, scheme, tmp_path):
         loaded = resumed(stage, tmp_path / "stage.pt2")
         assert_identical(loaded(*data[0]), first)
         assert_identical(loaded(*data[1]), stage(*data[1]))
-        assert sw.compile(loaded, (), quantizer, calibration=data).buffer == expected.buffer
+        calibration = data if stage is decomposed else None
+        assert sw.compile(loaded, (), quantizer, calibration=calibration).buffer == expected.buffer
 
 
 def test_dynamic_shapes_keywords_and_overrides(tmp_path):
@@ -93,12 +96,39 @@ def test_a_new_process_resumes(tmp_path):
     assert_identical(torch.export.load(tmp_path / "stage.pt2").module()(x)[0], stages.converted(x))
 
 
+def test_a_fused_encoder_with_ops_on_its_mask_resumes(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    bert = transformers.BertModel(
+        transformers.BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)
+    )
+    model = Apply(lambda m, ids, mask: m.bert(ids, attention_mask=mask)[:2], bert=bert)
+    inputs = torch.randint(9, (1, 5)), torch.ones(1, 5).long()
+    fused = sw.quantize_pt2(model, inputs, calibration=[inputs])
+    assert sw.compile(resumed(fused, tmp_path / "a.pt2"), ()).buffer == sw.compile(fused, ()).buffer
+
+
+def test_going_on_from_a_stage_ignores_no_option():
+    model, data = nn.Linear(4, 4).eval(), torch.randn(8, 4)
+    annotated = sw.annotate(sw.decompose(model, (data[:1],)))
+    program = sw.compile(annotated, (), calibration=data)
+    assert annotated.needs_calibration
+    assert program.buffer == sw.compile(model, (data[:1],), calibration=data).buffer
+    fused = sw.fuse(sw.convert(annotated.calibrate(data)))
+    with pytest.raises(sw.CompileError, match="different quantizer"):
+        sw.compile(annotated, (), sw.Quantizer("int16x8"))
+    with pytest.raises(sw.CompileError, match="calibrated already"):
+        sw.compile(fused, (), calibration=data)
+    with pytest.raises(sw.CompileError, match="no more options"):
+        sw.compile(sw.lower(fused), (), target="cortex-m4")
+
+
 def test_bad_files(tmp_path):
     model, x, path = nn.Linear(40, 40).eval(), torch.randn(1, 40), tmp_path / "stage.pt2"
     with pytest.raises(sw.ProgramError, match="No such file"):
         sw.load(path)
     sw.decompose(model, (x,)).save(path)
     whole = path.read_bytes()
+    assert sys.prefix.encode() not in whole
     at = whole.index(model.weight.detach().numpy().tobytes())
     for data in (b"", whole[:-200], whole[:at] + b"flip" + whole[at + 4 :]):
         path.write_bytes(data)

@@ -11,7 +11,7 @@ from torch import nn
 
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.devices import require
-from runtime_tests.support import assert_identical, trained
+from runtime_tests.support import assert_identical, plain, trained
 from stagewise.backends.targets import TARGETS
 from stagewise.compiler.graph.schemes import SCHEMES
 from stagewise.tools.cli import main
@@ -108,6 +108,40 @@ def test_a_function_with_two_inputs_and_a_short_last_batch(command):
     assert np.shape(command("run two.pte two.npz --json")["outputs"]["output_0"]) == (5, 3, 2)
 
 
+def test_only_a_batch_is_cut_or_filled_up(command):
+    example = torch.randn(1, 4), torch.randn(2, 4)
+    sw.decompose(plain(torch.mul), example).save("shared.pt2")
+    np.savez("shared.npz", np.ones((1, 4)), np.arange(20.0).reshape(5, 4))
+    assert command("run shared.pt2 shared.npz --json")["outputs"]["output_0"][-1] == [
+        16,
+        17,
+        18,
+        19,
+    ]
+    sw.decompose(plain(lambda x: x.mean(0)), (torch.randn(6, 4),)).save("steps.pt2")
+    assert "no batch" in command("run steps.pt2 shared.npz:arr_1", 1)
+
+
+def test_only_int8_data_is_quantized_already(tmp_path):
+    pixels = torch.arange(0, 240, 10).view(6, 4)
+    program = sw.compile(
+        nn.Linear(4, 2).eval(), (torch.ones(1, 4),), calibration=pixels.float(), quantized_io=True
+    )
+    q = program.inputs[0].quantize(pixels)
+    np.savez(tmp_path / "d.npz", bytes=pixels.byte(), steps=q)
+    assert_identical(read_batches(f"{tmp_path}/d.npz:steps", program.signature, False), [[q]])
+    with pytest.warns(sw.CompileWarning, match="real values"):
+        assert_identical(read_batches(f"{tmp_path}/d.npz:bytes", program.signature, False), [[q]])
+
+
+def test_an_option_of_a_later_stage_is_warned_of(case, tmp_path, capsys):
+    line = (
+        f"compile {case[0]}/model.pt2 --stop-after decompose --target hexagon -o {tmp_path}/a.pt2"
+    )
+    assert main(line.split()) == 0
+    assert "does not keep --target" in capsys.readouterr().err
+
+
 def test_to_a_device(case, command):
     require("cortex-m4")
     command(
@@ -140,6 +174,12 @@ def save_each(path, data):
         np.save(path / f"sample{index}.npy", x)
 
 
+def save_named(path, **arrays):
+    path.mkdir()
+    for name, x in arrays.items():
+        np.save(path / name, x)
+
+
 SAVERS = {
     "fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x.double())),
     "big_endian.npy": lambda path, x: np.save(path, x.numpy().astype(">f4")),
@@ -150,7 +190,11 @@ SAVERS = {
     "list.pt": lambda path, x: torch.save(list(x), path),
     "loader.pt": lambda path, x: torch.save([[b, torch.zeros(len(b))] for b in x.split(8)], path),
     "one.safetensors": lambda path, x: safetensors.torch.save_file({"x": x}, path),
+    "batch.pt": lambda path, x: torch.save([x, torch.zeros(len(x))], path),
+    "lists.pt": lambda path, x: torch.save({"images": list(x)}, path),
     "folder": save_each,
+    "batches": lambda path, x: save_named(path, input=x[:2], input2=x[2:]),
+    "labelled": lambda path, x: save_named(path, images=x, labels=torch.zeros(len(x))),
 }
 
 

@@ -172,6 +172,17 @@ def test_a_layer_of_several_ops_is_one_row():
     )
 
 
+def test_in_place_ops_and_cancelled_permutes_lose_no_row():
+    def forward(m, x):
+        return m.head(m.rnn(x.clone().mul_(2))[0][:, -1])
+
+    model = trained(Apply(forward, rnn=nn.LSTM(4, 6, batch_first=True), head=nn.Linear(6, 2)))
+    data = torch.randn(8, 5, 4)
+    layers = tools.debug(model, (data[:2],), calibration=data).layers
+    assert layers[0].op == "input" and "recurrent" in [layer.op for layer in layers]
+    assert all(layer.sqnr > 20 and layer.seconds > 0 for layer in layers)
+
+
 def test_a_model_with_no_layers(tmp_path):
     x = torch.randn(1, 4)
     report = tools.debug(plain(lambda x: x), (x,), calibration=x)

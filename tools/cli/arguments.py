@@ -73,6 +73,14 @@ def _scheme_options(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _lowering_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--quantized-io", action="store_true", help="integer inputs and outputs")
+    add("--channels-last", action="store_true", help="the program takes 4-D inputs channels-last")
+    add("--ram-budget", type=int, metavar="BYTES", help="the most that the arena may take")
+    add("--strict", action="store_true", help="fail if any op stays in float")
+
+
 def _running_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="DATA", help="the inputs")
     command.add_argument("-o", "--output", type=Path, help="a .npy or .npz file for the outputs")
@@ -97,10 +105,7 @@ def parser() -> argparse.ArgumentParser:
     _scheme_options(each)
     add = each.add_argument
     add("-o", "--output", type=Path, help="by default, named after the model")
-    add("--quantized-io", action="store_true", help="integer inputs and outputs")
-    add("--channels-last", action="store_true", help="the program takes 4-D inputs channels-last")
-    add("--ram-budget", type=int, metavar="BYTES", help="the most that the arena may take")
-    add("--strict", action="store_true", help="fail if any op stays in float")
+    _lowering_options(each)
     add("--stop-after", choices=("decompose", "convert", "fuse"), help="save that stage as a .pt2")
     add("--dump-dir", type=Path, metavar="FOLDER", help="write each stage's graph there")
 
@@ -124,6 +129,7 @@ def parser() -> argparse.ArgumentParser:
     add("--min-sqnr", type=float, required=True, metavar="DB", help="the floor")
     add("--samples", metavar="DATA", help="to measure on; by default, half the calibration data")
     add("-o", "--output", type=Path, help="also compile the result to this .pte")
+    _lowering_options(each)
 
     each = command("bundle", "write a .pte as freestanding C")
     each.add_argument("file", type=Path)

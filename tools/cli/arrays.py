@@ -48,22 +48,26 @@ def read_records(argument: str, input_names: frozenset[str] = frozenset()) -> li
     files = _files_in(path) if path.is_dir() else [path]
     records = [record for file in files for record in _records(str(file), _read(file))]
     stems = [file.stem for file in files]
-    if (
-        path.is_dir()
-        and len(records) == len(files)
-        and (picked in stems or input_names & set(stems))
-    ):
-        # A file for each input, not for each sample.
+    if path.is_dir() and len(records) == len(files):
         arrays = {
             stem: x for stem, each in zip(stems, records, strict=True) for x in each.arrays.values()
         }
-        records = [Record(str(path), arrays)]
+        is_single = all(len(each.arrays) == 1 for each in records)
+        if is_single and (picked in stems or _are_inputs(arrays, input_names)):
+            records = [Record(str(path), arrays)]
     if not records:
         raise UsageError(f"{path} holds no arrays.")
     for record in records if picked else ():
         if picked not in record.arrays:
             raise UsageError(f"there is no array named {picked!r}: {record}.")
     return [Record(x.where, {"arr_0": x.arrays[picked]}) for x in records] if picked else records
+
+
+def _are_inputs(arrays: Mapping[str, Tensor], input_names: frozenset[str]) -> bool:
+    """Whether a folder has a file for each input or for the labels, and not for each sample."""
+    named = {x.shape[1:] for name, x in arrays.items() if name in input_names}
+    others = {x.shape[1:] for name, x in arrays.items() if name not in input_names}
+    return not named & others if named else len(arrays) == 2 == len(set(map(len, others)))
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -98,13 +102,15 @@ def _read(file: Path) -> Any:
         if "pickle" in str(error).lower() or "weights only" in str(error).lower():
             raise UsageError(
                 f"cannot read {file}: it is damaged, or holds Python objects, which are never "
-                "unpickled. Save plain arrays or tensors."
+                "unpickled. Save plain arrays with NumPy, or only tensors with torch."
             ) from error
         raise UsageError(f"cannot read {file}: it is damaged ({first_line(error)}).") from error
 
 
 def _records(where: str, content: Any) -> Iterator[Record]:
     """A list holds samples; a tuple or a dict holds the inputs of one."""
+    if isinstance(content, list) and len({getattr(x, "ndim", None) for x in content}) > 1:
+        content = tuple(content)  # A DataLoader's batch: the inputs, and their labels.
     if isinstance(content, list):
         for index, item in enumerate(content):
             yield from _records(
@@ -121,6 +127,8 @@ def _records(where: str, content: Any) -> Iterator[Record]:
 
 def _tensor(item: Any) -> Tensor | None:
     """None for what cannot be an input, such as a list of class names."""
+    if isinstance(item, list) and all(isinstance(x, Tensor) for x in item):
+        item = torch.stack(item) if len({x.shape for x in item}) == 1 else None
     if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
         # torch lacks the wide unsigned types' arithmetic, and NumPy's long double.
         dtype = item.dtype.newbyteorder("=")

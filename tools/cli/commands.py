@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shlex
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -41,15 +42,16 @@ def _start(options: Any) -> tuple[Any, list[Any] | None]:
     """The model's first stage or the saved one, and its calibration data."""
     resolve_target(options.target)
     source = read_model(options)
-    stage, inputs = source.model, source.inputs
+    stage, inputs, settings = source.model, source.inputs, dict(source.options)
     if getattr(options, "channels_last", False):
         if isinstance(stage, Stage):
             raise UsageError(
                 "a saved stage's memory order is fixed. Pass --channels-last when you save it."
             )
-        inputs = pytree.tree_map_only(Tensor, _channels_last, inputs)
+        examples = inputs, settings.get("kwargs")
+        inputs, settings["kwargs"] = pytree.tree_map_only(Tensor, _channels_last, examples)
     if not isinstance(stage, Stage):
-        stage = sw.decompose(stage, inputs, skip=options.skip, **source.options)
+        stage = sw.decompose(stage, inputs, skip=options.skip, **settings)
     if options.calibration is not None and not isinstance(stage, sw.Decomposed):
         raise UsageError(f"{options.model} is calibrated already. Leave --calibration out.")
     return stage, read_samples(options.calibration, stage.signature, options.nhwc)
@@ -109,6 +111,21 @@ def _facts(result: Any, path: Path) -> dict[str, Any]:
     return facts | {"float_ops": [asdict(op) for op in getattr(result, "float_ops", ())]}
 
 
+def _lowering(options: Any) -> dict[str, Any]:
+    return {
+        name: getattr(options, name) for name in ("target", "quantized_io", "ram_budget", "strict")
+    }
+
+
+def _warn_of_later_options(options: Any) -> None:
+    later = [*_lowering(options)] * bool(options.stop_after)
+    later += ["scheme", "override"] * (options.stop_after == "decompose")
+    if given := [x for x in later if getattr(options, x) not in (None, False, "host", [])]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        message = f"The saved stage does not keep {flags}: give that again when you go on from it."
+        warnings.warn(message, sw.CompileWarning, stacklevel=1)
+
+
 def compile_(options: Any) -> Result:
     stem = Path(options.model.rpartition(":")[0] if ".py:" in options.model else options.model).stem
     kind = PIPELINE[options.stop_after or "serialize"]
@@ -117,9 +134,7 @@ def compile_(options: Any) -> Result:
     )
     _check_output(output, options.model, options.calibration)
     stage, calibration = _start(options)
-    lowering = {
-        name: getattr(options, name) for name in ("target", "quantized_io", "ram_budget", "strict")
-    }
+    _warn_of_later_options(options)
     stages = run_stages(
         stage,
         (),
@@ -127,7 +142,7 @@ def compile_(options: Any) -> Result:
         last=getattr(sw, kind),
         calibration=calibration,
         skip=options.skip,
-        **lowering,
+        **_lowering(options),
     )
     for result in stages:
         if options.dump_dir:
@@ -152,15 +167,14 @@ def _outputs(options: Any, subject: Any, call: Callable[..., Any]) -> Result:
         )
     columns: list[list[Tensor]] = [[] for _ in signature.outputs]
     for number, batch in enumerate(read_batches(options.data, signature, options.nhwc)):
-        left = len(batch[0]) if batch[0].dim() else 1
-        for tensors in calls_for(signature, signature.as_keywords(batch), number, options.command):
+        calls = calls_for(signature, signature.as_keywords(batch), number, options.command)
+        cut = [(len(x), len(y)) for x, y in zip(batch, calls[0], strict=True) if x.shape != y.shape]
+        total, rows = cut[0] if cut else (1, 1)
+        for start, tensors in zip(range(0, total, rows), calls, strict=True):
             args, kwargs = signature.scatter(tensors)
-            rows = len(tensors[0]) if tensors[0].dim() else 1
             results = filter(torch.is_tensor, pytree.tree_leaves(call(*args, **kwargs)))
             for column, x in zip(columns, results, strict=True):
-                # A short last batch was filled up.
-                column.append(x[:left] if x.dim() and len(x) == rows else x)
-            left -= rows
+                column.append(x if start + rows <= total else _unfilled(x, total, rows))
     arrays = {
         name: x
         for info, column in zip(signature.outputs, columns, strict=True)
@@ -173,6 +187,16 @@ def _outputs(options: Any, subject: Any, call: Callable[..., Any]) -> Result:
     return Result(
         "\n".join(lines), json_text({"outputs": {name: x.tolist() for name, x in arrays.items()}})
     )
+
+
+def _unfilled(x: Tensor, total: int, rows: int) -> Tensor:
+    """An output of a short last batch, which was filled up."""
+    if x.shape[:1] != (rows,):
+        raise UsageError(
+            f"the data has {total} entries along its first axis, and the model takes {rows}. "
+            "Its outputs do not have that axis first, so it is no batch that could be filled up."
+        )
+    return x[: total % rows]
 
 
 def _joined(name: str, column: Sequence[Tensor]) -> list[tuple[str, Any]]:
@@ -262,7 +286,7 @@ def tune(options: Any) -> Result:
     ]
     text = f"{printed.getvalue()}# For stagewise compile: {shlex.join(flags)}"
     if options.output:
-        settings = {"calibration": calibration, "target": options.target, "skip": options.skip}
+        settings = {"calibration": calibration, "skip": options.skip, **_lowering(options)}
         sw.compile(stage, (), quantizer, **settings).save(options.output)
         text += f"\n# Wrote {options.output}."
     return Result(

@@ -121,12 +121,11 @@ def _pieces(x: Tensor, info: TensorInfo, nhwc: bool) -> list[Tensor] | None:
 def _as_type(x: Tensor, info: TensorInfo, record: Record) -> Tensor:
     if x.dtype == info.dtype:
         return x
-    if info.affine and x.is_floating_point():
-        return info.quantize(x)
-    if info.dtype.is_floating_point:
+    if info.affine or info.dtype.is_floating_point:
         if not x.is_floating_point():
-            message = f"The data for {info.name} is integer. It is taken as it is, with no scaling."
+            message = f"The data for {info.name} is integer. It is taken as real values, unscaled."
             warnings.warn(message, CompileWarning, stacklevel=1)
-    elif not torch.equal(x.to(info.dtype).to(x.dtype), x):
+        return info.quantize(x) if info.affine else x.to(info.dtype)
+    if not torch.equal(x.to(info.dtype).double(), x.double()):
         raise UsageError(f"{record}, with values that {info.name}, {info}, cannot hold.")
     return x.to(info.dtype)

@@ -93,7 +93,7 @@ def debug(
         )
     mismatch = first_mismatch(model, results, calls[: 2 if program.report.macs < _LARGE else 1])
     stages = {stage_name(result): result for result in results}
-    return Diagnosis(layers, overall.sqnr, mismatch, stages, len(calls))
+    return Diagnosis(layers, overall.sqnr, mismatch, stages, count_samples(calls))
 
 
 def check_is_float(stage: str, model: Any) -> None:
@@ -106,6 +106,11 @@ def check_is_float(stage: str, model: Any) -> None:
 def reusable(samples: Any) -> Iterable[Any] | None:
     """A generator can be read only once."""
     return None if samples is None else list(as_samples(samples))
+
+
+def count_samples(calls: Sequence[Call]) -> int:
+    """By the first axis of the first input."""
+    return sum(len(call[0]) if call and call[0].dim() else 1 for call in calls)
 
 
 def spread(calls: Sequence[Call], count: int, stage: Stage) -> list[Call]:

@@ -184,7 +184,7 @@ def activation(dice: Dice, shape: Shape) -> Draft:
 def arithmetic(dice: Dice, shape: Shape) -> Draft:
     code = dice.one(
         *("{0} + @", "({0} + @).relu()", "@ - {0}", "torch.add({0}, @, alpha=-2.5)"),
-        *("{0} * @", "F.relu6(@ * {0})"),
+        *("{0} * @", "F.relu6(@ * {0})", "torch.maximum({0}, @)", "torch.minimum(@, {0})"),
     )
     other = tuple(dice.one(size, size, 1) for size in shape)[dice.one(0, 0, 1) :]
     if dice.chance(0.25):
