@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 C_FILES = $(shell find backends examples -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install system-tools test demo bench conformance fuzz lint format
+.PHONY: install system-tools test demo bench conformance fuzz lint wheel format
 
 install: $(READY)
 
@@ -19,7 +19,7 @@ system-tools:
 	@.ci/install-system-tools
 
 test: $(READY) system-tools
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 demo: $(READY)
 	$(BIN)/python examples/digits.py
@@ -37,7 +37,7 @@ FIRST ?= 0
 fuzz: $(READY) system-tools
 	$(BIN)/python -m stagewise.tools.fuzz --count $(COUNT) --first $(FIRST) $(ARGS)
 
-# mypy needs folders that match the import names, so it sees the checkout through a link.
+# The checkers need folders that match the import names, so they see the checkout through a link.
 lint: $(READY)
 	$(BIN)/ruff check --output-format=concise .
 	$(BIN)/ruff format --check .
@@ -47,7 +47,12 @@ lint: $(READY)
 	ln -s "$(CURDIR)" "$$scratch/stagewise" && cd "$$scratch" && \
 	"$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" \
-		-p stagewise.backends -p stagewise.compiler -p stagewise.tools
+		-p stagewise.backends -p stagewise.compiler -p stagewise.tools && \
+	"$(abspath $(BIN))/lint-imports" --no-cache --no-logo "$(CURDIR)/pyproject.toml"
+
+# Builds the wheel, and tries it outside the checkout.
+wheel: $(READY) system-tools
+	PYTHON=$(BIN)/python .ci/try-wheel
 
 format: $(READY)
 	$(BIN)/ruff check --quiet --fix-only .

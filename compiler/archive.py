@@ -60,6 +60,9 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
             for node in each.graph.nodes if isinstance(each, GraphModule) else ():
                 # An op with several results comes back under a new name.
                 node.meta = node.meta | {"custom": {"stagewise_name": node.name}}
+                # It has this machine's paths, and the origin has what is needed of it.
+                node.meta.pop("stack_trace", None)
+                _drop_unreadable_paths(node)
         torch.export.save(program, archive, extra_files={NOTES: json.dumps(notes)})
     except Exception as error:
         raise CompileError(
@@ -69,6 +72,14 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
         write_atomically(path, archive.getvalue())
     except OSError as error:
         raise CompileError("save", f"cannot save {path}: {error.strerror or error}.") from error
+
+
+def _drop_unreadable_paths(node: Node) -> None:
+    """torch joins module paths with these marks, unescaped. The node's origin has them all."""
+    if stack := node.meta.get("nn_module_stack"):
+        node.meta["nn_module_stack"] = {
+            key: entry for key, entry in stack.items() if not set(",;()[]") & set("".join(entry))
+        }
 
 
 def _quantizer_notes(quantizer: Any) -> Any:
@@ -115,7 +126,7 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
     output, placeholders = graph.output_node(), list(graph.find_nodes(op="placeholder"))
     start = next(node for node in graph.nodes if node.op != "placeholder")
     states = list(signature.buffers_to_mutate.values())
-    reads = {}
+    reads: dict[Any, Node] = {}
     for spec, node in zip(signature.input_specs, placeholders, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             continue
@@ -140,8 +151,8 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
         structure.rebuild(Signature.from_json(notes["signature"]).result, tensors)
     )
     output.args = (tuple(leaves),)
-    in_spec, names = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])
-    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(names, in_spec, out_spec)))
+    in_spec, arguments = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])
+    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(arguments, in_spec, out_spec)))
     module.meta = {
         "training": False,
         "range_constraints": program.range_constraints,

@@ -27,14 +27,15 @@ REWRITES = (
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
     float_forms.crop_by_slicing,
+    layout.name_permuted,
     layout.fold_padding,
     channels.remove_constant_channels,
     # A layer that has lost filters may leave more of its inputs unused.
     channels.remove_constant_channels,
     layout.pack_for_kernels,
     layout.cancel_permutes,
-    layout.fold_permute_into_linear,
     layout.permutes_to_reshapes,
+    layout.fold_permute_into_linear,
     float_forms.transpose_float_weights,
     boundary.copy_aliased_state,
 )

@@ -44,7 +44,8 @@ class Planner:
         blocks, indices = [], {spec: index for index, spec in enumerate(makers)}
         for spec in makers:
             spec.realign(alignment)
-            blocks.append(memory.Block(spec.allocated_memory, *spec.lifetime, alignment))
+            first, last = spec.lifetime
+            blocks.append(memory.Block(spec.allocated_memory, first, last, alignment))
         if self._target.bare_metal:
             for step, node in enumerate(module.graph.nodes):
                 self._fit_kernel(node, step, blocks, indices)

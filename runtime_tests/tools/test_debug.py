@@ -159,6 +159,30 @@ def test_keywords_dynamic_shapes_and_mixed_schemes():
     assert report.first_mismatch is None and report.worst.scheme == "int8"
 
 
+def test_a_layer_of_several_ops_is_one_row():
+    model = Apply(lambda m, x: m.rnn(m.norm(x))[0], norm=nn.BatchNorm1d(4), rnn=nn.GRU(4, 6))
+    data = [torch.randn(5, 4) for _ in range(4)]
+    report = tools.debug(trained(model), (data[0],), calibration=data)
+    rows = [(layer.name, layer.op) for layer in report.layers[1:]]
+    assert rows == [("norm", "conv"), ("rnn", "recurrent")]
+    assert sum(layer.macs for layer in report.layers) == report.program.report.macs
+    assert all(
+        20 < layer.sqnr < 70 and 20 < layer.own_sqnr < 70 and layer.seconds > 0
+        for layer in report.layers
+    )
+
+
+def test_in_place_ops_and_cancelled_permutes_lose_no_row():
+    def forward(m, x):
+        return m.head(m.rnn(x.clone().mul_(2))[0][:, -1])
+
+    model = trained(Apply(forward, rnn=nn.LSTM(4, 6, batch_first=True), head=nn.Linear(6, 2)))
+    data = torch.randn(8, 5, 4)
+    layers = tools.debug(model, (data[:2],), calibration=data).layers
+    assert layers[0].op == "input" and "recurrent" in [layer.op for layer in layers]
+    assert all(layer.sqnr > 20 and layer.seconds > 0 for layer in layers)
+
+
 def test_a_model_with_no_layers(tmp_path):
     x = torch.randn(1, 4)
     report = tools.debug(plain(lambda x: x), (x,), calibration=x)

@@ -22,8 +22,8 @@ from stagewise.tools.tracing import Call, ProgramRunner, as_inputs, calls_of
 
 #: Without `samples`, errors are measured on this many calibration samples, evenly spread.
 _DEFAULT_SAMPLES = 32
-#: The references are slow, and a stage that breaks its contract does so on any input.
-_CONTRACT_SAMPLES = 2
+#: The references are slow, so contracts are checked on two samples, or from this many MACs on one.
+_LARGE = 10**8
 _TIMED_RUNS = 9
 _BINS = 48
 
@@ -72,6 +72,8 @@ def debug(
 
     layers, seconds = [], _seconds(program, calls[0])
     for each in fused_layers(fused):
+        if passes_values_on(each.node) and each.key not in so_far:
+            continue  # `lower` folded it away.
         measured = meter.errors[each.key]
         own = OwnError() if passes_values_on(each.node) else measured
         layers.append(
@@ -89,9 +91,9 @@ def debug(
                 histogram=_histogram(measured),
             )
         )
-    mismatch = first_mismatch(model, results, calls[:_CONTRACT_SAMPLES])
+    mismatch = first_mismatch(model, results, calls[: 2 if program.report.macs < _LARGE else 1])
     stages = {stage_name(result): result for result in results}
-    return Diagnosis(layers, overall.sqnr, mismatch, stages, len(calls))
+    return Diagnosis(layers, overall.sqnr, mismatch, stages, count_samples(calls))
 
 
 def check_is_float(stage: str, model: Any) -> None:
@@ -104,6 +106,11 @@ def check_is_float(stage: str, model: Any) -> None:
 def reusable(samples: Any) -> Iterable[Any] | None:
     """A generator can be read only once."""
     return None if samples is None else list(as_samples(samples))
+
+
+def count_samples(calls: Sequence[Call]) -> int:
+    """By the first axis of the first input."""
+    return sum(len(call[0]) if call and call[0].dim() else 1 for call in calls)
 
 
 def spread(calls: Sequence[Call], count: int, stage: Stage) -> list[Call]:
