@@ -26,6 +26,8 @@ from stagewise.backends.ops._match import Call, Match
 MASKED = -1e4
 
 _HIDDEN, _FAR = -(2**31), 2**30
+#: A mask is clamped at 2**29 units, which must be far enough to hide a score.
+_LEAST_UNIT = 2.0**-24
 #: 1 - 2**-f for f in [0, 1), with 15 fraction bits and alternating signs. It errs by 2e-4.
 _CUBIC = (22662, 7575, 1296)
 
@@ -63,11 +65,14 @@ def _declines(call: Call) -> str | None:
 def _arguments(match: Match) -> Arguments:
     call, x = match.call, match.inputs[_operand(match.call)]
     scale, log = x.scale * call.args.get("scale", 1), call.target is aten.log_softmax.int
+    # Scores have 8 fraction bits, or fewer where a mask would not fit in such small units.
+    score_shift = min(max(math.ceil(math.log2(_LEAST_UNIT * 2**8 / scale)), 0), 31)
+    scale = max(scale * 2**score_shift, _LEAST_UNIT * 2**8)
     to_exponent = fixed_point(scale / math.log(2) * 2 ** (16 - 8))
     multiplier, shift = fixed_point((math.log(2) / 2**16 if log else 1) / match.output.scale)
     return {
         **{"x": x.node, "mask": call.args.get("mask"), "causal": call.args.get("causal", False)},
-        **{"log": log, "mask_steps": min(2**8 / scale, 1e30)},
+        **{"log": log, "mask_steps": 2**8 / scale, "score_shift": score_shift},
         **{"to_exponent": to_exponent[0], "to_exponent_shift": to_exponent[1]},
         **{"multiplier": multiplier, "shift": shift, **match.output_arguments()},
     }
@@ -105,13 +110,14 @@ def _reference(
     to_exponent_shift: int,
     multiplier: int,
     shift: int,
+    score_shift: int,
     **output: Any,
 ) -> Tensor:
     added = _added(x, mask, causal)
     # Only the differences within a row matter, and they are what must fit.
     peaks = added.where(added > MASKED, MASKED).amax(-1, keepdim=True)
     steps = ((added - peaks) * torch.tensor(mask_steps)).nan_to_num().clamp(-(2**29), 2**29).long()
-    scores = (x.long() * 2**8 + steps).where(added > MASKED, _HIDDEN)
+    scores = ((x.long() * 2**8 >> score_shift) + steps).where(added > MASKED, _HIDDEN)
     none = (scores == _HIDDEN).all(-1, keepdim=True)
     scores = scores.masked_fill(none & (added > -math.inf), 0)
     distances = scores.amax(-1, keepdim=True) - scores
@@ -131,7 +137,7 @@ OP = Op(
     Form(
         "Tensor<int> x, Tensor<mask>? mask, bool causal, bool log, float mask_steps, "
         "int to_exponent, int to_exponent_shift, int multiplier, int shift, "
-        "int out_zero_point, int low, int high",
+        "int out_zero_point, int low, int high, int score_shift",
         _reference,
         same_shape,
     ),

@@ -90,6 +90,7 @@ def softmax(draw):
     return {
         **{"x": tensor(draw, sizes), **masks(draw, sizes), "log": log, "mask_steps": 256 / scale},
         **named_factor(draw, "to_exponent", scale * 256),
+        "score_shift": draw(st.just(0) | st.integers(0, 31)),
         **scaling(draw, draw.most / 2**20 if log else 4 * draw.most),
     }
 

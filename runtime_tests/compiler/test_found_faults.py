@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import stagewise.compiler as sw
 from runtime_tests.support import Apply, plain
 from stagewise.tools.fuzz.case import Input, Setup
 from stagewise.tools.fuzz.verdicts import FLOAT, INTEGER, check
@@ -87,3 +88,11 @@ def test_the_last_bit_of_a_float_op_that_has_no_probe_may_move_a_step():
     norm = nn.LayerNorm(2, elementwise_affine=False)
     model = Apply(lambda m, x, y: m.norm(x) @ y, norm=norm)
     assert_sound(model, (1, 24, 2), (1, 2, 7), overrides={"norm": "float"}, kind=FLOAT)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+def test_a_mask_keeps_its_size_beside_tiny_scores(scheme):
+    model = plain(lambda x, mask: F.scaled_dot_product_attention(x, x, torch.eye(8), mask))
+    inputs = 1e-4 * torch.randn(8, 5), 3 * torch.randn(8, 8)
+    program = sw.compile(model, inputs, sw.Quantizer(scheme), calibration=[inputs], strict=True)
+    torch.testing.assert_close(program(*inputs), inputs[1].softmax(-1), atol=0.02, rtol=0)
