@@ -12,11 +12,10 @@ from pathlib import Path
 import pytest
 
 from runtime_tests.backends.firmware.devices import require
-from runtime_tests.backends.firmware.test_sweep import Sweep, examples, strategies
+from runtime_tests.backends.firmware.test_sweep import QuicklyBuilt, Sweep, examples, strategies
 from runtime_tests.backends.strategies import kernel_call
 from stagewise.backends.files import cache_directory
 from stagewise.backends.firmware.schedule import Schedule
-from stagewise.backends.firmware.sources import Firmware
 from stagewise.backends.firmware.toolchain import find_compiler
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime.generate import KERNELS
@@ -102,9 +101,8 @@ def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(tmp
                     packed, expected = kernel_call(op, arguments, logical, target)
                     sweep.add(op, packed, expected.contiguous(), overlapping=False)
     schedule = Schedule([each.step for each in sweep.placed], [], [], [], sweep.end)
-    files = Firmware(schedule, NEON, sweep.placed, sweep.end, ((), ())).sources("model")
-    # The calls themselves gain nothing from optimization, and there are many.
-    files["model.c"] = "#pragma clang optimize off\n" + as_on_a_host(files["model.c"], sweep.placed)
+    files = QuicklyBuilt(schedule, NEON, sweep.placed, sweep.end, ((), ())).sources("model")
+    files["model.c"] = as_on_a_host(files["model.c"], sweep.placed)
     files["neon_host.h"] = Path(__file__).with_name("neon_host.h").read_text()
     # GCC, which most hosts have, converts no vector to another type.
     flags = ("-mcpu=generic+v8_2a+dotprod", "-flax-vector-conversions=none")

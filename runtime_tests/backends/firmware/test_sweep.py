@@ -1,6 +1,6 @@
 """Every kernel against its op's reference on each emulated target.
 
-All of an op's examples run in one checked firmware, each buffer between guard bytes. The sweep
+Many examples run in one checked firmware, each buffer between guard bytes. The sweep
 fails if a kernel that the target declares took none of them.
 """
 
@@ -56,6 +56,14 @@ def stored(tensor):
     return tensor.contiguous().numpy().tobytes()
 
 
+class QuicklyBuilt(Firmware):
+    def sources(self, name, **options):
+        """The calls themselves gain nothing from optimization, and there are many."""
+        files = super().sources(name, **options)
+        pragma = "#ifdef __clang__\n#pragma clang optimize off\n#endif\n"
+        return files | {"model.c": pragma + files["model.c"]}
+
+
 class Sweep:
     def __init__(self, target):
         self.target, self.end, self.size = target, 0, 0
@@ -108,7 +116,7 @@ class Sweep:
     def check(self):
         size = round_up(self.end + GUARD, self.target.alignment)
         schedule = Schedule([each.step for each in self.placed], [], [], [], size)
-        firmware = Firmware(schedule, self.target, self.placed, size, ((), ()))
+        firmware = QuicklyBuilt(schedule, self.target, self.placed, size, ((), ()))
         actual = Emulator(firmware, checked=True).run(self.writes, time_limit=600).arena
         expected = bytearray([FILL]) * size
         for start, data in (*self.writes, *self.results):
@@ -126,21 +134,36 @@ class Sweep:
             checked = end
 
 
-@pytest.mark.parametrize("target", DEVICES)
-@pytest.mark.parametrize("name", [op.name for op in kernel_ops() if not op.keeps_float])
-def test_kernels_match_the_reference(name, target):
+def run_sweep(names, target, thinning=1):
+    """Returns the kernels that ran."""
     require(target)
-    op, machine = OPS[name], TARGETS[target]
+    machine = TARGETS[target]
     sweeps = [Sweep(machine)]
-    for arguments, logical in (
-        x for each in strategies(name, target) for x in examples(name, each)
-    ):
-        if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
-            sweeps.append(Sweep(machine))
-        packed, expected = kernel_call(op, arguments, logical, machine)
-        for overlapping in (False, True):
-            sweeps[-1].add(op, packed, expected.contiguous(), overlapping)
+    for name in names:
+        for each in strategies(name, target):
+            for arguments, logical in examples(name, each)[::thinning]:
+                if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
+                    sweeps.append(Sweep(machine))
+                packed, expected = kernel_call(OPS[name], arguments, logical, machine)
+                for overlapping in (False, True):
+                    sweeps[-1].add(OPS[name], packed, expected.contiguous(), overlapping)
     for sweep in sweeps:
         sweep.check()
-    used = {each.kernel.symbol for sweep in sweeps for each in sweep.placed}
-    assert used >= {kernel.symbol for kernel in machine.kernels if kernel.op == name}
+    return {each.kernel.symbol for sweep in sweeps for each in sweep.placed}
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    sorted({(kernel.op, target) for target in DEVICES for kernel in TARGETS[target].kernels}),
+)
+def test_tuned_kernels_match_the_reference(name, target):
+    declared = {kernel.symbol for kernel in TARGETS[target].kernels if kernel.op == name}
+    assert run_sweep([name], target) >= declared
+
+
+@pytest.mark.parametrize("target", DEVICES)
+def test_the_other_ops_match_the_reference(target):
+    """The host sweeps their portable C in full. Here it meets another compiler and word size."""
+    tuned = {kernel.op for kernel in TARGETS[target].kernels}
+    names = [op.name for op in kernel_ops() if not op.keeps_float and op.name not in tuned]
+    assert run_sweep(names, target, thinning=4) == {f"sw_{name}_portable" for name in names}
