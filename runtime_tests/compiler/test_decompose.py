@@ -118,6 +118,7 @@ CASES = {
         plain(lambda x: (x[:1].expand(3, 2, -1, -1, 6), x.tile(2))),
         "repeat reshape slice",
     ),
+    "crop_before_wrapping": (plain(lambda x: F.pad(x, (-1, 2, 1, -2), "circular")), "pad"),
     "name_padding": (
         plain(lambda x: aten.reflection_pad2d(aten.constant_pad_nd(x, [1, 0], 2), [1, 2, 0, 1])),
         "pad",

@@ -100,9 +100,11 @@ def test_permutes_cancel(name):
     assert ops(stages.lowered)["permute"] == permutes
 
 
-@pytest.mark.parametrize(
-    "name", [each.name for each in REWRITES if each.optional and "float" not in each.name]
-)
+#: test_smaller.py has the removal of channels, which leaves the ops as they are.
+LAYOUT_REWRITES = [x.name for x in REWRITES if x.optional and x.rule.__module__.endswith("layout")]
+
+
+@pytest.mark.parametrize("name", LAYOUT_REWRITES)
 def test_an_optional_rewrite_changes_no_bit(name):
     cases = {"permutes_to_reshapes": "global pool", "cancel_permutes": "residual"}
     model = LAYOUTS[cases.get(name, "flatten")][0]()
