@@ -12,7 +12,7 @@ from stagewise.tools.resumable import Verdict
 
 #: Between them they have every op. After a change to the generator, choose anew from the log of
 #: `make fuzz`, which lists each model's ops.
-SEEDS = (0, 12, 37, 70, 111, 157, 401, 427, 514)
+SEEDS = (0, 12, 16, 35, 37, 70, 111, 157, 401, 427, 514)
 IN_STRIPS = 39
 
 
