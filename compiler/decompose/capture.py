@@ -29,7 +29,7 @@ from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.graph.origin import name_values
 from stagewise.compiler.graph.rewrite import Editor
-from stagewise.compiler.graph.symbolic import whole_recurrent_layers
+from stagewise.compiler.graph.symbolic import export_settings
 from stagewise.compiler.stage import Stage
 
 
@@ -113,7 +113,7 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
             eval_mode(model),
             _watching_attributes(model),
             preserve_node_meta(),
-            whole_recurrent_layers(),
+            export_settings(),
         ):
             inputs, kwargs = prepare_examples(model, inputs, kwargs, dynamic_shapes)
             return torch.export.export(model, inputs, kwargs, dynamic_shapes=dynamic_shapes)

@@ -16,8 +16,8 @@ from stagewise.compiler.graph.nodes import aten, attribute, call_of, op_name, sc
 from stagewise.compiler.graph.origin import keep_last_holders, origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor, rewrite, run_rewrites
 from stagewise.compiler.graph.state import State
+from stagewise.compiler.graph.training import DROPOUTS
 
-_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 #: Ops that are only data movement and matmuls, in torch's own spelling.
@@ -51,7 +51,7 @@ def _warn_of_train_mode(editor: Editor) -> None:
         )
 
 
-@rewrite(*(getattr(aten, name + end).default for name in _DROPOUTS for end in ("", "_")))
+@rewrite(*(getattr(aten, name + end).default for name in DROPOUTS for end in ("", "_")))
 def mark_dropout(node: Node, editor: Editor) -> Node:
     x, probability, active = call_of(node).args.values()
     if active and probability:

@@ -5,7 +5,7 @@ of its shape rules also branch on a size, or fix it, where one formula serves ev
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -15,6 +15,7 @@ from torch.fx.experimental import _config
 
 from stagewise.backends.ops._windows import pooled_sizes
 from stagewise.backends.quiet import quiet_libraries
+from stagewise.compiler.graph.training import DROPOUTS
 
 aten = torch.ops.aten
 
@@ -73,11 +74,17 @@ def _recurrent_shapes(x: Tensor, first: Any, *options: Any) -> tuple[Tensor, ...
 
 
 @contextmanager
-def whole_recurrent_layers() -> Iterator[None]:
-    """For export alone, which would learn their shapes by running every step, and so fix the
-    length."""
-    with (
-        _composite(aten.lstm.input, _recurrent_shapes),
-        _composite(aten.gru.input, _recurrent_shapes),
-    ):
+def export_settings() -> Iterator[None]:
+    """For export alone. It would learn a recurrent layer's shapes by running every step, and so
+    fix the length. And an idle dropout returns its own input, whose later readers would then all
+    seem to read the dropout."""
+    with ExitStack() as stack:
+        for op in (aten.lstm.input, aten.gru.input):
+            stack.enter_context(_composite(op, _recurrent_shapes))
+        for name in DROPOUTS:
+            stack.enter_context(_composite(getattr(aten, name).default, _alias))
         yield
+
+
+def _alias(x: Tensor, *_: Any, **__: Any) -> Tensor:
+    return aten.alias.default(x)

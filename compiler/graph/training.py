@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 #: Below this, a channel's gain is too small to divide by.
 _LEAST_GAIN = 1e-12
 

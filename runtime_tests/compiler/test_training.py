@@ -119,19 +119,23 @@ def test_train_and_eval_switch_dropout_statistics_and_observers():
     assert changed == {"running_mean", "running_var", "range", "samples"}
 
 
-def test_dropout_stays_on_its_own_branch():
+@pytest.mark.parametrize(
+    "kind", [nn.Dropout, nn.Dropout1d, nn.AlphaDropout, nn.FeatureAlphaDropout]
+)
+def test_dropout_stays_on_its_own_branch(kind):
     def forward(m, x):
         y = m.layer(x)
         dropped = m.drop(y)
         return y, dropped, dropped + y
 
-    model = Apply(forward, layer=nn.Linear(8, 64), drop=nn.Dropout(0.5))
-    module = prepared(model, (4, 8)).module
-    module(torch.randn(4, 8))
+    model, x = Apply(forward, layer=nn.Linear(8, 4), drop=kind(0.5)), torch.randn(4, 32, 8)
+    module = prepared(model, x.shape).module
+    module(x)
     module.apply(pt2e.disable_fake_quant)
-    y, dropped, total = module(torch.randn(4, 8))
-    assert y.all()
-    assert 0.3 < (dropped == 0).float().mean() < 0.7
+    y, dropped, total = module(x)
+    torch.testing.assert_close(y, model.layer(x))
+    # Every dropped value becomes one and the same number.
+    assert 0.3 < (dropped == dropped.flatten().mode().values).float().mean() < 0.7
     torch.testing.assert_close(total, dropped + y)
 
 
