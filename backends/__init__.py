@@ -6,12 +6,12 @@ from stagewise.backends.versions import check_versions
 # Before anything imports those libraries.
 check_versions()
 
-from stagewise.backends.errors import CompileError, CompileWarning, ProgramError
+from stagewise.backends.errors import CompileError, CompileWarning, ProgramError, StagewiseError
 from stagewise.backends.firmware.emulation import Emulation, LayerCount
 from stagewise.backends.program import Program
 from stagewise.backends.quiet import silence_import_logs
 from stagewise.backends.report import FloatOp, Report
-from stagewise.backends.runtime import kernel_overrides, register_kernels, set_threads
+from stagewise.backends.runtime import register_kernels, set_threads
 from stagewise.backends.runtime.cmake import write_cmake_library
 from stagewise.backends.signature import TensorInfo
 
@@ -24,8 +24,8 @@ __all__ = [
     "Program",
     "ProgramError",
     "Report",
+    "StagewiseError",
     "TensorInfo",
-    "kernel_overrides",
     "register_kernels",
     "set_threads",
     "write_cmake_library",

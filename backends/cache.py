@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.files import cache_directory, write_atomically
+from stagewise.backends.files import write_atomically
 
 _DIGEST_BYTES = 32
 _MAKING = threading.Lock()
@@ -36,6 +36,13 @@ def store(name: str, data: bytes) -> Path:
             f"cannot store built code in {cache_directory()} or {private_directory()}: "
             f"{error.strerror}. Set XDG_CACHE_HOME to a folder that can be written."
         ) from error
+
+
+def cache_directory() -> Path:
+    home = os.path.expanduser("~")
+    # A user with no home gets a path that cannot be written, and so no cache.
+    default = Path(home if os.path.isabs(home) else os.devnull, ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default, "stagewise").absolute()
 
 
 def private_directory() -> Path:

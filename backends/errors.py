@@ -1,5 +1,8 @@
 """The errors and warnings that Stagewise raises."""
 
+import inspect
+import warnings
+
 
 class StagewiseError(Exception):
     """The base of Stagewise's errors."""
@@ -23,6 +26,14 @@ class ProgramError(StagewiseError):
 
 class CompileWarning(UserWarning):
     """Compilation went on, but the result may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    """A `CompileWarning` at the user's own line, however deep in a stage it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("stagewise.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CompileWarning, stacklevel=level)
 
 
 def first_line(error: BaseException) -> str:

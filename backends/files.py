@@ -1,4 +1,4 @@
-"""Writing files without losing what was there, and where built code is kept."""
+"""Writing files without losing what was there."""
 
 import os
 import secrets
@@ -26,10 +26,3 @@ def write_atomically(path: Path, data: bytes, *, executable: bool = False) -> No
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def cache_directory() -> Path:
-    home = os.path.expanduser("~")
-    # A user with no home gets a path that cannot be written, and so no cache.
-    default = Path(home if os.path.isabs(home) else os.devnull, ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or default, "stagewise").absolute()

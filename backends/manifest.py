@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from stagewise.backends.errors import ProgramError
 from stagewise.backends.limits import MAX_FILE_BYTES
-from stagewise.backends.report import Report
+from stagewise.backends.report import Place, Report
 from stagewise.backends.signature import Signature
 from stagewise.backends.values import Held, pack_values, unpack_values
 
@@ -24,8 +24,8 @@ class Manifest:
     target: str
     signature: Signature
     report: Report
-    #: For each instruction of `forward`: its module path, call index and source line.
-    layers: list[tuple[str, int, str]]
+    #: For each instruction of `forward`.
+    layers: list[Place]
     #: Whether any instruction calls one of Stagewise's kernels.
     needs_kernels: bool
     #: What each input, and then each instruction's result, stands for.
@@ -51,7 +51,7 @@ class Manifest:
             data["target"],
             Signature.from_json(data["signature"]),
             Report.from_json(data["report"]),
-            [tuple(layer) for layer in data["layers"]],
+            [Place(*layer) for layer in data["layers"]],
             data["needs_kernels"],
             unpack_values(data["values"]),
         )

@@ -33,7 +33,7 @@ class Program:
             self.manifest = manifest.Manifest.loads(text)
         except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ProgramError(f"its manifest cannot be read ({first_line(error)}).") from error
-        self._rebuild = rebuild or partial(structure.rebuild, self.manifest.signature.result)
+        self._rebuild = rebuild or partial(structure.rebuild, self.signature.result)
         self._forward: Any = None
         self._emulator: Emulator | None = None
         # Calls share one arena.
@@ -64,11 +64,11 @@ class Program:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self.manifest.signature.inputs
+        return self.signature.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self.manifest.signature.outputs
+        return self.signature.outputs
 
     @property
     def report(self) -> Report:
@@ -83,8 +83,7 @@ class Program:
         return self.manifest.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        signature = self.manifest.signature
-        tensors = signature.check(signature.gather(args, kwargs))
+        tensors = self.signature.tensors_of(args, kwargs)
         with self._running:
             if self._forward is None and self.manifest.needs_kernels:
                 register_kernels()
@@ -129,8 +128,7 @@ class Program:
         if not isinstance(time_limit, int | float) or not 0 < time_limit < 2**21:
             raise ProgramError(f"time_limit must be a number of seconds, not {time_limit!r}.")
         check_emulated(self.target)
-        signature = self.manifest.signature
-        tensors = signature.check(signature.gather(args, kwargs))
+        tensors = self.signature.tensors_of(args, kwargs)
         with self._running:
             if self._emulator is None:
                 self._emulator = Emulator(Firmware.from_pte("emulate", self._buffer, self.manifest))

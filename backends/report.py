@@ -2,7 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+_MOST_LISTED = 10
+
+
+class Place(NamedTuple):
+    """Where in the user's model an op is."""
+
+    #: The module's path; empty for the model's own `forward`.
+    path: str = ""
+    #: Which call of that module this is, from 0.
+    call: int = 0
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"at {self.path or 'the top level'}{f' ({self.source})' if self.source else ''}"
 
 
 @dataclass(frozen=True)
@@ -16,13 +31,14 @@ class FloatOp:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.op} {describe_place(self.path, self.source)}: {self.reason}"
+        return f"{self.op} {Place(self.path, source=self.source)}: {self.reason}"
 
 
 @dataclass(frozen=True)
 class Report:
     float_ops: list[FloatOp]
-    #: Planned memory for inputs, outputs and activations. Kernel scratch is apart from it.
+    #: Planned memory for inputs, outputs, state and activations. For a firmware-only target it
+    #: holds the kernels' scratch too.
     arena_bytes: int
     weight_bytes: int
     #: Multiply-accumulates of convolutions, linear layers and matmuls, at the largest shapes.
@@ -48,14 +64,14 @@ class Report:
         return table("Report", self.rows())
 
 
-def describe_place(path: str, source: str) -> str:
-    return f"at {path or 'the top level'}{f' ({source})' if source else ''}"
+def first_few(items: Sequence[Any]) -> list[str]:
+    """One line for each, but a count for the rest of a long list."""
+    rest = len(items) - _MOST_LISTED
+    return [*map(str, items[:_MOST_LISTED]), *[f"and {rest} more"] * (rest > 0)]
 
 
-def float_rows(float_ops: Sequence[FloatOp], most: int = 10) -> list[tuple[str, str]]:
-    lines = [str(op) for op in float_ops[:most]] or ["none"]
-    if len(float_ops) > most:
-        lines.append(f"and {len(float_ops) - most} more")
+def float_rows(float_ops: Sequence[FloatOp]) -> list[tuple[str, str]]:
+    lines = first_few(float_ops) or ["none"]
     return [("float ops" * (index == 0), line) for index, line in enumerate(lines)]
 
 

@@ -104,6 +104,10 @@ class Signature:
     #: What dynamic sizes must satisfy besides their bounds: each as text and as an expression.
     conditions: Sequence[Sequence[Any]] = ()
 
+    def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        """A call's tensors, checked and ready to run."""
+        return self.check(self.gather(args, kwargs))
+
     def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         """A call's tensors in the order of `inputs`, with their shapes not yet checked."""
         given = dict(zip(self.arguments, args, strict=False), **kwargs)

@@ -1,6 +1,6 @@
 """Compiles a PyTorch model, in six stages, to an ExecuTorch `.pte` of integer ops."""
 
-from stagewise.backends import CompileError, CompileWarning, Program, ProgramError
+from stagewise.backends import CompileError, CompileWarning, Program, ProgramError, StagewiseError
 from stagewise.compiler.annotate import Annotated, annotate
 from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.convert import Converted, convert
@@ -22,6 +22,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "Quantizer",
+    "StagewiseError",
     "annotate",
     "compile",
     "convert",

@@ -73,9 +73,7 @@ def dump(result: Any, directory: Path) -> None:
         lines += [f"  {line.text}" for line in listing(result.module)]
     else:
         lines.append("The layer of each instruction")
-        lines += [
-            f"  {n}: {path} {source}" for n, (path, _, source) in enumerate(result.manifest.layers)
-        ]
+        lines += [f"  {n}: {x.path} {x.source}" for n, x in enumerate(result.manifest.layers)]
     try:
         directory.mkdir(parents=True, exist_ok=True)
         path = directory / f"{list(PIPELINE).index(name) + 1}_{name}.txt"

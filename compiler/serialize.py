@@ -30,7 +30,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
         lowered.target,
         lowered.signature,
         lowered.report,
-        [(origin.path, origin.call, origin.source) for origin in lowered.emitted.origins],
+        lowered.emitted.places,
         needs_kernels=any(op.name.startswith("stagewise::") for op in forward.operators),
         values=[*map(origin_of, inputs_of(lowered.module.graph)), *lowered.emitted.origins],
     ).dumps()

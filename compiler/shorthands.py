@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from stagewise.backends.errors import CompileError, CompileWarning
+from stagewise.backends.errors import CompileError, warn
 from stagewise.backends.program import Program
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler.annotate import Annotated, annotate
@@ -110,11 +109,9 @@ def run_stages(
     def calibrated(decomposed: Decomposed) -> Annotated:
         annotated, samples = annotate(decomposed, quantizer, skip=skip), calibration
         if samples is None and annotated.needs_calibration and (inputs or kwargs):
-            warnings.warn(
+            warn(
                 "No calibration data was given, so the ranges come from the example inputs alone. "
-                "Pass calibration= a hundred or so typical samples.",
-                CompileWarning,
-                stacklevel=4,
+                "Pass calibration= a hundred or so typical samples."
             )
             samples = [
                 dict(zip(annotated.signature.arguments, inputs, strict=False), **(kwargs or {}))

@@ -50,7 +50,7 @@ class Stage:
         return bool(self.module.meta["training"])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors = self.signature.check(self.signature.gather(args, kwargs))
+        tensors = self.signature.tensors_of(args, kwargs)
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             return self._run(tensors)
 

@@ -10,7 +10,7 @@ import transformers
 from torch.export import Dim
 
 import stagewise.compiler as sw
-from stagewise.tools.measure import sqnr
+from stagewise.tools import sqnr
 
 transformers.logging.disable_progress_bar()
 name = sys.argv[1] if len(sys.argv) > 1 else "sentence-transformers/all-MiniLM-L6-v2"

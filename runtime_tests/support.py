@@ -1,16 +1,19 @@
 """Small models and checks that many tests share."""
 
+import os
+import subprocess
 import warnings
 from collections import Counter
 from dataclasses import dataclass
 
+import pytest
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
 import stagewise.compiler as sw
 from stagewise.compiler.graph.nodes import is_tensor, op_name
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 class Apply(nn.Module):
@@ -81,6 +84,17 @@ def ops(stage):
 def flat(outputs):
     tensors = [x for x in pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor)]
     return torch.cat([x.detach().flatten().double() for x in tensors])
+
+
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def missing(what):
+    """Skips a test whose tool is not installed. In CI it fails."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(what)
 
 
 def assert_identical(actual, expected):

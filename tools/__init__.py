@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stagewise.tools.comparison import compare
     from stagewise.tools.debugger import debug
+    from stagewise.tools.noise import sqnr
     from stagewise.tools.profile import layer_times
     from stagewise.tools.tuner import tune
 
-__all__ = ["compare", "debug", "layer_times", "tune"]
+__all__ = ["compare", "debug", "layer_times", "sqnr", "tune"]
 
-_MODULES = {"compare": "comparison", "debug": "debugger", "layer_times": "profile", "tune": "tuner"}
+_MODULES = {
+    "compare": "comparison",
+    "debug": "debugger",
+    "layer_times": "profile",
+    "sqnr": "noise",
+    "tune": "tuner",
+}
 
 
 def __getattr__(name: str) -> Any:

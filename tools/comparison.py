@@ -1,8 +1,7 @@
 """Two stages' values side by side, layer by layer."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,13 +9,17 @@ import torch
 from torch import Tensor
 
 from stagewise.backends import CompileError, Program
-from stagewise.backends.firmware.schedule import Place
+from stagewise.backends.report import Place
 from stagewise.backends.signature import Signature
 from stagewise.compiler.annotate.samples import as_samples
 from stagewise.compiler.stage import Stage
-from stagewise.tools.measure import Noise
+from stagewise.tools.layer_names import layer_names
+from stagewise.tools.noise import Noise
+from stagewise.tools.samples import calls_of
 from stagewise.tools.tables import columns, decibels, json_text
-from stagewise.tools.tracing import Seen, calls_of, capture_quietly, runner_of
+from stagewise.tools.tracing import runner_of
+from stagewise.tools.tracing.models import capture_quietly
+from stagewise.tools.tracing.values import Seen
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class _Tally:
 
     def result(self, name: str, op: str, place: Place) -> Difference:
         return Difference(
-            name, op, place[0], place[2], self.noise.sqnr, self.noise.largest, self.first
+            name, op, place.path, place.source, self.noise.sqnr, self.noise.largest, self.first
         )
 
 
@@ -135,7 +138,7 @@ def compare(a: Any, b: Any, samples: Any) -> Comparison:
             for name, (tally, x) in zip(names, layers.values(), strict=True)
         ],
         [
-            x.result(info.name, "output", ("", 0, ""))
+            x.result(info.name, "output", Place())
             for x, info in zip(outputs, signature.outputs, strict=True)
         ],
         total.sqnr,
@@ -155,26 +158,3 @@ def _signature(a: Any, b: Any, first: Sequence[Any]) -> Signature:
     if isinstance(sample, dict):
         return capture_quietly(a, (), sample)[1]
     return capture_quietly(a, sample if isinstance(sample, tuple | list) else (sample,), {})[1]
-
-
-def layer_names(layers: Iterable[tuple[str, str, Place]]) -> list[str]:
-    """For each value's key, op and place: its module's path, and what else tells it apart.
-
-    `stem` is a module with one result, `stem@1` its second call, and `block:add#1` the second add
-    in the `forward` of `block`.
-    """
-    listed = list(layers)
-    computing = [(op, place) for _, op, place in listed if op not in _MOVES]
-    results, seen, names = Counter(place[:2] for _, place in computing), Counter[str](), []
-    for key, op, (path, call, _) in listed:
-        name = f"{path}@{call}" if call else path
-        if ":input " in key:
-            name = key.partition(":")[2].rpartition("#")[0]
-        elif not path or results[path, call] != (op not in _MOVES):
-            name = f"{name}:{op}".lstrip(":")
-        names.append(f"{name}#{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return names
-
-
-_MOVES = ("reshape", "permute", "quantize", "requantize")

@@ -1,9 +1,10 @@
 """The kernel for each step, and a place in the arena for its scratch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stagewise.backends.firmware.schedule import Schedule, Step, round_up
+from stagewise.backends.alignment import round_up
+from stagewise.backends.firmware.schedule import Schedule, Step
 from stagewise.backends.targets import Target
 from stagewise.backends.tuning._declaration import Kernel
 
@@ -42,7 +43,7 @@ def _live_spans(schedule: Schedule) -> Iterator[set[range]]:
         live = live - written | read
 
 
-def _lowest_gap(taken: set[range] | Sequence[range], size: int, alignment: int) -> int:
+def _lowest_gap(taken: set[range], size: int, alignment: int) -> int:
     start = 0
     for span in sorted(filter(None, taken), key=lambda each: each.start):
         if span.start >= start + size:

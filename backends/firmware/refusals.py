@@ -7,9 +7,8 @@ import torch
 from stagewise.backends.firmware import loops
 from stagewise.backends.firmware.schedule import Buffer, Schedule, Step
 from stagewise.backends.ops import OPS
-from stagewise.backends.report import FloatOp
+from stagewise.backends.report import FloatOp, first_few
 
-_MOST_LISTED = 10
 _FLOAT = "it computes in float"
 
 
@@ -17,7 +16,7 @@ def refusal(schedule: Schedule, float_ops: Sequence[FloatOp]) -> str | None:
     """Why the program cannot become firmware, and what to do; None if it can."""
     if dynamic := [step for step in schedule.steps if step.out and step.out.is_dynamic]:
         # A conversion of an input has no line in the model.
-        step = next((each for each in dynamic if each.place[2]), dynamic[0])
+        step = next((each for each in dynamic if each.place.source), dynamic[0])
         return f"{step} has a dynamic shape. Compile without dynamic_shapes."
     if any(x.is_dynamic for x in (*schedule.inputs, *schedule.outputs)):
         return "an input has a dynamic shape. Compile without dynamic_shapes."
@@ -29,11 +28,10 @@ def refusal(schedule: Schedule, float_ops: Sequence[FloatOp]) -> str | None:
         lines = list(dict.fromkeys(f"{step}: {reason}" for step, reason in reasons if reason))
     if not lines:
         return None
-    more = [f"and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
     return "\n".join(
         [
             "it has ops with no static integer form:",
-            *(f"  {line}" for line in lines[:_MOST_LISTED] + more),
+            *(f"  {line}" for line in first_few(lines)),
             "Give them the scheme int8, int8_per_tensor or int16x8, or write them with other ops.",
         ]
     )

@@ -9,10 +9,9 @@ import torch
 from executorch.exir import schema
 
 from stagewise.backends import private_api
+from stagewise.backends.alignment import round_up
 from stagewise.backends.ops import OPS
-from stagewise.backends.report import describe_place
-
-Place = tuple[str, int, str]
+from stagewise.backends.report import Place
 
 #: ExecuTorch's names for copying a tensor, with a cast if the result has another dtype.
 _COPIES = ("_to_dim_order_copy", "_clone_dim_order", "_to_copy", "clone", "alias_copy", "copy_")
@@ -60,7 +59,7 @@ class Step:
     arguments: dict[str, Any]
     #: None for an instruction that makes no single tensor.
     out: Buffer | None
-    place: Place = ("", 0, "")
+    place: Place = field(default_factory=Place)
     #: For an ATen op that is no mere copy: the torch op, which takes `out`.
     overload: Any = None
 
@@ -76,8 +75,7 @@ class Step:
                     yield name, each
 
     def __str__(self) -> str:
-        path, _, source = self.place
-        return f"{self.op.removesuffix('_copy')} {describe_place(path, source)}"
+        return f"{self.op.removesuffix('_copy')} {self.place}"
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,6 @@ def read_schedule(file: Any, places: Sequence[Place]) -> Schedule:
     }
     inputs = [values[index] for index in plan.inputs]
     return Schedule(steps, inputs, outputs, list(state.values()), arena_bytes)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def _plain(value: Any, file: Any) -> Any:

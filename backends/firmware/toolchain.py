@@ -14,7 +14,6 @@ from pathlib import Path
 
 from stagewise.backends import cache
 from stagewise.backends.errors import ProgramError
-from stagewise.backends.files import cache_directory
 from stagewise.backends.firmware.machines import BOARDS, Board
 
 _BOARD_FILES = Path(__file__).resolve().parent / "boards"
@@ -151,7 +150,7 @@ def _entry(stem: str, texts: Sequence[str], suffix: str) -> str:
 
 
 def _run(command: Sequence[str], directory: Path) -> str:
-    shared = cache_directory() / "zig"
+    shared = cache.cache_directory() / "zig"
     result = _start(command, directory, shared)
     too_large = "will not fit in region" in result.stderr
     if result.returncode and not too_large and "cc" in command[1:]:

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from stagewise.backends.arithmetic import DTYPES
 from stagewise.backends.ops._match import Call, Match
-from stagewise.backends.targets import Target as Machine
+from stagewise.backends.targets import Target
 
-Target = Any
+#: A torch op, as a graph node's target.
+Overload = Any
 Arguments = dict[str, Any]
 #: Axis `i` of a stored tensor is axis `order[i]` of the model's.
 Order = Sequence[int]
@@ -119,7 +120,7 @@ class Form:
 class Borrowed(Form):
     """An ATen op that serves unchanged on integers, so it has no kernel of ours."""
 
-    def __init__(self, overload: Target, schema: str) -> None:
+    def __init__(self, overload: Overload, schema: str) -> None:
         self.overload, self.schema = overload, schema
 
     def register(self, name: str, overload: str = "") -> None:
@@ -133,7 +134,7 @@ class Lowering:
     kernel: Form
     #: From the logical form's arguments to the kernel's. Activations are there for their
     #: shapes and dtypes alone.
-    pack: Callable[[Arguments, Machine], Arguments]
+    pack: Callable[[Arguments, Target], Arguments]
     #: The axis of `x`, and of the result, that the kernel needs last.
     channel_axis: Callable[[Arguments], int]
 
@@ -154,13 +155,13 @@ class Op:
     #: What `fuse` emits: the model's own axis order, and unpacked weights.
     logical: Form
     #: The ATen ops that it stands for, and the role of each of their quantized operands.
-    covers: Mapping[Target, Mapping[str, Role]] = field(default_factory=dict)
+    covers: Mapping[Overload, Mapping[str, Role]] = field(default_factory=dict)
     #: From a matched ATen call to the logical form's arguments.
     arguments: Callable[[Match], Arguments] = lambda match: {}
     #: Why a covered call must stay in float, or None.
     declines: Callable[[Call], str | None] = lambda call: None
     #: One-input ops that it takes in when they follow it.
-    absorbs: Collection[Target] = frozenset()
+    absorbs: Collection[Overload] = frozenset()
     #: The logical form's parameters that are activations, not tables or weights.
     activations: tuple[str, ...] = ("x",)
     #: It only moves values, so it is integer just where its neighbours are.

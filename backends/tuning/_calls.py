@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
+from stagewise.backends.arithmetic import INT32_MAX
 from stagewise.backends.tuning._declaration import Arguments
 
 #: An int32 holds the sum of so many products of two int8 values, each less its zero point.
-MOST_PRODUCTS = (2**31 - 1) // 255**2
+MOST_PRODUCTS = INT32_MAX // 255**2
 #: The kinds of `reduce` that add their terms: the sum and the mean.
 SUMS = (0, 1)
 

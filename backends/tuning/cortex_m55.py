@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from stagewise.backends.alignment import round_up
 from stagewise.backends.tuning import _leads
 from stagewise.backends.tuning._calls import (
     adjacent_sums,
@@ -35,10 +36,6 @@ def layout(layer: Layer) -> Layout:
         return Layout(_LANES, depth=math.prod(layer.kernel), run_taps=math.prod(layer.kernel))
     is_row = not layer.kernel and layer.pixels == 1
     return Layout(_ROW_BLOCK if is_row else _LANES, _VECTOR, run_taps=math.prod(layer.kernel))
-
-
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def _is_packed(arguments: Arguments, block: int, depth: int) -> bool:
@@ -82,8 +79,8 @@ def _row_scratch(arguments: Arguments) -> int | None:
     if _pixels(arguments) != 1 or not _is_packed(arguments, _ROW_BLOCK, _VECTOR):
         return None
     length, channels = arguments["x"].shape[-1], arguments["out"].shape[-1]
-    copy = _round_up(length, _VECTOR) if length % _VECTOR else 0
-    return copy + 4 * min(_round_up(channels, _ROW_BLOCK), _MOST_SUMS)
+    copy = round_up(length, _VECTOR) if length % _VECTOR else 0
+    return copy + 4 * min(round_up(channels, _ROW_BLOCK), _MOST_SUMS)
 
 
 def _row_leads(arguments: Arguments) -> Mapping[str, int]:
@@ -141,7 +138,7 @@ def _depthwise_leads(arguments: Arguments) -> Mapping[str, int]:
 
 def _matmul_scratch(arguments: Arguments) -> int | None:
     rows, depth = arguments["a"].shape[-2:]
-    pitch = _round_up(depth, _VECTOR)
+    pitch = round_up(depth, _VECTOR)
     size = _patches_in_tile(pitch, rows) * (pitch + _VECTOR + 4) + _LANES * pitch
     # The limit on scratch also keeps the sums within int32.
     fits = size <= _MOST_SCRATCH and arguments["b"].shape[-1] <= _MOST_COLUMNS

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from stagewise.backends.alignment import round_up
 from stagewise.backends.tuning import _leads
 from stagewise.backends.tuning._calls import (
     MOST_PRODUCTS,
@@ -34,7 +35,7 @@ def layout(layer: Layer) -> Layout:
 
 
 def _whole_lines(size: int) -> int:
-    return -(-size // _LINE) * _LINE
+    return round_up(size, _LINE)
 
 
 def _band_rows(height: int, width: int, row_bytes: int) -> int:

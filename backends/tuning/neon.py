@@ -4,6 +4,8 @@ On a host, each kernel's own plan says which calls it takes and with how much sc
 functions here say the same for firmware.
 """
 
+from stagewise.backends.alignment import round_up
+from stagewise.backends.arithmetic import INT32_MAX
 from stagewise.backends.tuning import portable
 from stagewise.backends.tuning._calls import (
     MOST_PRODUCTS,
@@ -18,7 +20,6 @@ from stagewise.backends.tuning._declaration import Arguments, Kernel, Layer, Lay
 _DEPTH = 4
 #: As in kernels/neon/band.h and matmul.c.
 _BAND_PIXELS, _BAND_ROWS, _SLACK = 128, 32, 16
-_INT32_MAX = 2**31 - 1
 
 
 def layout(layer: Layer) -> Layout:
@@ -51,13 +52,13 @@ def _convolution(arguments: Arguments) -> int | None:
     width += width % quad_stride if rank == 2 else 0
     area = h.reach(rows) * width
     tables = 4 * (rows * w.out + runs * (steps if depthwise or steps < 4 else 1))
-    size: int = tables + -tables % 16
+    size: int = round_up(tables, 16)
     if depthwise or groups > 1 or run % _DEPTH or h.is_padded or w.is_padded:
         size += area * channels + _SLACK
     if depthwise:
         tap_pitch = (w.dilation if w.taps > 1 else h.dilation * width) * channels
         size += -(-area // quad_stride) * _DEPTH * block + 3 * tap_pitch
-    return size if takes_runs and size <= _INT32_MAX else None
+    return size if takes_runs and size <= INT32_MAX else None
 
 
 def _matmul(arguments: Arguments) -> int | None:
@@ -67,7 +68,7 @@ def _matmul(arguments: Arguments) -> int | None:
     size: int = -(-columns // 16) * 64 * (1 + -(-depth // _DEPTH))
     if depth % _DEPTH:
         size += min(rows, _BAND_ROWS) * depth + _SLACK
-    return size if size <= _INT32_MAX else None
+    return size if size <= INT32_MAX else None
 
 
 def _reduce(arguments: Arguments) -> int | None:

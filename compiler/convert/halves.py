@@ -1,11 +1,9 @@
 """Weights that are stored as fp16."""
 
-import warnings
-
 import torch
 from torch.fx import Node
 
-from stagewise.backends.errors import CompileWarning
+from stagewise.backends.errors import warn
 from stagewise.compiler.annotate.observers import HalfObserver
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.nodes import aten, attribute, op_name
@@ -21,10 +19,8 @@ def store_halves(node: Node, editor: Editor) -> Node | None:
         return None
     weight, reader = evaluate(node.all_input_nodes[0]), next(iter(node.users))
     if count := int((weight.abs() > _MOST).sum()):
-        warnings.warn(
+        warn(
             f"{count} of the weights of {op_name(reader)} {origin_of(reader)} are past fp16's "
-            f"range, and saturate at {_MOST:,.0f}. The scheme 'float' would keep them.",
-            CompileWarning,
-            stacklevel=6,
+            f"range, and saturate at {_MOST:,.0f}. The scheme 'float' would keep them."
         )
     return editor.call(aten.to.dtype, weight.clamp(-_MOST, _MOST).half(), torch.float32)

@@ -1,10 +1,8 @@
 """Settling the activations' ranges, and saying when one loses part of the data."""
 
-import warnings
-
 from torch.fx import GraphModule, Node
 
-from stagewise.backends.errors import CompileWarning
+from stagewise.backends.errors import warn
 from stagewise.backends.ops import OPS, ops_covering
 from stagewise.backends.ops._declaration import Role
 from stagewise.compiler.annotate import observer_nodes
@@ -31,7 +29,7 @@ def warn_of_lost_values(module: GraphModule) -> None:
     for node in [node for node in nodes if attribute(node).outliers][:1]:
         observer, source = attribute(node), node.all_input_nodes[0]
         what = f"input {source.name}" if source.op == "placeholder" else op_name(source)
-        _warn(
+        warn(
             f"{observer.outliers} of {observer.samples} calibration samples are far larger than "
             f"the rest, first in {what} {origin_of(source)}, and inputs like them will be clipped. "
             "If they are not faulty, pass skip={'drop_outliers'}."
@@ -41,13 +39,13 @@ def warn_of_lost_values(module: GraphModule) -> None:
     ):
         source = node.all_input_nodes[0]
         if join := next(filter(_joins, node.users), None):
-            _warn(
+            warn(
                 f"The {op_name(join)} {origin_of(join)} joins tensors of such different ranges "
                 f"that one spans under {_LEAST_STEPS} steps of their shared scale. Keep them "
                 "apart, or give that module the scheme 'float'."
             )
         elif OPS["reduce"] in ops_covering(source.target):
-            _warn(
+            warn(
                 f"The result of {op_name(source)} {origin_of(source)} spans under {_LEAST_STEPS} "
                 "steps of its input's scale. Give that module the scheme 'int16x8' or 'float'."
             )
@@ -62,7 +60,3 @@ def _is_drowned(node: Node) -> bool:
     observer = attribute(node)
     steps = observer.spans.get(node.meta["call"], 0) / float(observer.calculate_qparams()[0])
     return bool(0 < steps < _LEAST_STEPS)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CompileWarning, stacklevel=5)

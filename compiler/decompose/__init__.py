@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stagewise.compiler.decompose import attention, batch_norm, canonical, movement, updates
+from stagewise.compiler.decompose import attention, batch_norm, canonical, linear, movement, updates
 from stagewise.compiler.decompose.capture import capture
 from stagewise.compiler.decompose.functional import make_functional
 from stagewise.compiler.graph.constants import fold_constants
@@ -28,10 +28,10 @@ REWRITES = (
     canonical.name_convolution,
     canonical.name_resize,
     canonical.spell_out_padding,
-    canonical.matmul_to_linear,
+    linear.matmul_to_linear,
     canonical.inline_scalars,
     attention.softmax_over_last_axis,
-    attention.recognize_rms_norm,
+    canonical.recognize_rms_norm,
     canonical.divide_to_multiply,
     movement.stack_to_cat,
     movement.drop_empty_parts,
@@ -45,7 +45,7 @@ REWRITES = (
     movement.read_sizes_from_inputs,
     movement.remove_idle_movement,
     attention.fold_masks_into_softmax,
-    canonical.fold_added_bias,
+    linear.fold_added_bias,
     batch_norm.fold_batch_norm,
     batch_norm.batch_norm_to_depthwise,
     fold_constants,

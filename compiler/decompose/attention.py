@@ -197,26 +197,3 @@ def _combine(editor: Editor, masks: list[_Mask]) -> Node | None:
             term = editor.call(aten.where.self, mask.tensor, *values)
         total = term if total is None else editor.call(aten.add.Tensor, total, term)
     return total
-
-
-@rewrite(aten.mul.Tensor, aten.div.Tensor)
-def recognize_rms_norm(node: Node, editor: Editor) -> Node | None:
-    """`x * rsqrt(mean(x**2) + eps)`, as language models spell it."""
-    root = aten.rsqrt.default if node.target is aten.mul.Tensor else aten.sqrt.default
-    for x, factor in (node.args, node.args[::-1])[: 1 + (node.target is aten.mul.Tensor)]:
-        if not calls(factor, root) or not calls(total := factor.args[0], aten.add.Tensor):  # type: ignore[union-attr]
-            continue
-        mean, eps, alpha = call_of(total).args.values()  # type: ignore[arg-type]
-        if not isinstance(eps, float) or alpha != 1 or not calls(mean, aten.mean.dim):
-            continue
-        square, dims, keepdim, _ = call_of(mean).args.values()
-        spellings = {
-            aten.pow.Tensor_Scalar: (x, 2),
-            aten.square.default: (x,),
-            aten.mul.Tensor: (x, x),
-        }
-        *batch, size = value_of(node).shape
-        is_last = keepdim and list(dims or ()) in ([-1], [len(batch)]) and not is_dynamic(size)
-        if is_last and square.args == spellings.get(square.target):
-            return editor.call(aten.rms_norm.default, x, [int(size)], None, eps)
-    return None

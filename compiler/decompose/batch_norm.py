@@ -61,7 +61,7 @@ def fold_batch_norm(node: Node, editor: Editor) -> Node | None:
         return None
     folded, result = _fold(editor, norm, layer.target, dict(call_of(layer).args))
     folded.meta.update(layer.meta)
-    set_origin(folded, origin_of(layer).place)
+    set_origin(folded, origin_of(layer).unnamed)
     return result
 
 

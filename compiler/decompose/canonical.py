@@ -10,7 +10,6 @@ from stagewise.backends.ops import OPS
 from stagewise.backends.ops._windows import for_each_axis
 from stagewise.backends.ops.conv import PLAIN, TRANSPOSED
 from stagewise.compiler.decompose.functional import DROPOUT
-from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.nodes import (
     aten,
     attribute,
@@ -18,13 +17,12 @@ from stagewise.compiler.graph.nodes import (
     calls,
     is_constant,
     is_float,
-    is_static,
     is_tensor,
     value_of,
 )
-from stagewise.compiler.graph.origin import origin_of, set_origin
+from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
-from stagewise.compiler.graph.sizes import size_argument
+from stagewise.compiler.graph.sizes import is_dynamic, size_argument
 from stagewise.compiler.graph.training import CORRECT, Dropout
 
 _COPIES = (
@@ -82,13 +80,6 @@ _RESIZES = {target.overloadpacket.default: target for target in OPS["resize"].co
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 
 
-def _call_in_order(editor: Editor, target: Any, values: Any) -> Node:
-    """Call an op with values in its schema's order, as export would write the call."""
-    pairs = list(zip(target._schema.arguments, values, strict=False))
-    kwargs = {p.name: value for p, value in pairs if p.kwarg_only and value != p.default_value}
-    return editor.call(target, *(value for p, value in pairs if not p.kwarg_only), **kwargs)
-
-
 @rewrite(*_COPIES)
 def remove_copies(node: Node, editor: Editor) -> Node | None:
     """Copies, changes of memory order and casts to the same dtype."""
@@ -120,7 +111,7 @@ def remove_dropout(node: Node, editor: Editor) -> Node | None:
 @rewrite(*_ALIASES)
 def rename_aliases(node: Node, editor: Editor) -> Node:
     target, arguments = _ALIASES[node.target]
-    return _call_in_order(editor, target, arguments(*call_of(node).args.values()))
+    return editor.call_in_order(target, arguments(*call_of(node).args.values()))
 
 
 @rewrite(aten.glu.default)
@@ -180,59 +171,6 @@ def spell_out_padding(node: Node, editor: Editor) -> Node:
     return editor.call(PLAIN[rank - 1], x, call["weight"], call["bias"], *options)
 
 
-@rewrite(aten.matmul.default, aten.addmm.default)
-def matmul_to_linear(node: Node, editor: Editor) -> Node | None:
-    """A product with a stored matrix is a linear layer."""
-    call = call_of(node)
-    is_addmm = node.target is aten.addmm.default
-    x, matrix = (call["mat1"], call["mat2"]) if is_addmm else (call["self"], call["other"])
-    if not is_float(x):
-        return None
-    if not is_addmm and is_static(x) and value_of(x).dim() == 2 <= value_of(matrix).dim():
-        product = editor.call(aten.linear.default, editor.call(aten.mT.default, matrix), x)
-        return editor.call(aten.mT.default, product)
-    same_rows = value_of(node).dim() == value_of(x).dim() and not editor.module.meta["training"]
-    if same_rows and _is_one_matrix(matrix) and value_of(node).shape[:-1] == value_of(x).shape[:-1]:
-        matrix = editor.constant(evaluate(matrix).flatten(0, -3)[0], "weight")
-    if not is_static(matrix) or value_of(matrix).dim() != 2:
-        return None
-    weight = editor.call(aten.permute.default, matrix, [1, 0])
-    if not is_addmm:
-        return editor.call(aten.linear.default, x, weight)
-    if call["alpha"] != 1:
-        weight = editor.call(aten.mul.Tensor, weight, call["alpha"])
-    product = editor.call(aten.linear.default, x, weight)
-    if call["beta"] == 0:
-        return product
-    return _call_in_order(editor, aten.add.Tensor, (product, call["self"], call["beta"]))
-
-
-def _is_one_matrix(batch: Node) -> bool:
-    """Core ATen copies a linear layer's weight across the batch of a `bmm`."""
-    if not is_static(batch) or value_of(batch).dim() < 3:
-        return False
-    stored = evaluate(batch)
-    return bool((stored == stored.flatten(0, -3)[0]).all())
-
-
-@rewrite(aten.add.Tensor, optional=True)
-def fold_added_bias(node: Node, editor: Editor) -> Node | None:
-    """A stored vector added to a linear layer that has no bias becomes its bias."""
-    call = call_of(node)
-    for layer, bias in ((call["self"], call["other"]), (call["other"], call["self"])):
-        if not calls(layer, aten.linear.default) or len(layer.users) > 1 or call["alpha"] != 1:
-            continue
-        linear = call_of(layer)
-        if linear["bias"] is not None or not is_tensor(bias) or not is_static(bias):
-            continue
-        same_type = value_of(bias).dtype == value_of(layer).dtype
-        if same_type and value_of(bias).shape == linear.shape("weight")[:-1] != ():
-            folded = editor.call(aten.linear.default, linear["input"], linear["weight"], bias)
-            set_origin(folded, origin_of(layer).place)
-            return folded
-    return None
-
-
 def _as_number(argument: Any, other: Any, result: Node) -> Any:
     """The value of a one-element constant, where a number in its place gives the same result."""
     if not is_constant(argument) or attribute(argument).numel() != 1 or not is_float(other):
@@ -252,7 +190,7 @@ def inline_scalars(node: Node, editor: Editor) -> Node | None:
             aten.prelu.default: aten.leaky_relu.default,
         }
         target = with_number.get(node.target, node.target)
-        return _call_in_order(editor, target, (first, number, *alpha))
+        return editor.call_in_order(target, (first, number, *alpha))
     if (number := _as_number(first, second, node)) is None:
         return None
     if node.target is aten.mul.Tensor or (node.target is aten.add.Tensor and alpha == [1]):
@@ -260,6 +198,29 @@ def inline_scalars(node: Node, editor: Editor) -> Node | None:
     if node.target in (aten.add.Tensor, aten.sub.Tensor):
         sign = 1 if node.target is aten.sub.Tensor else -1
         return editor.call(aten.rsub.Scalar, second, number, sign * alpha[0])
+    return None
+
+
+@rewrite(aten.mul.Tensor, aten.div.Tensor)
+def recognize_rms_norm(node: Node, editor: Editor) -> Node | None:
+    """`x * rsqrt(mean(x**2) + eps)`, as language models spell it."""
+    root = aten.rsqrt.default if node.target is aten.mul.Tensor else aten.sqrt.default
+    for x, factor in (node.args, node.args[::-1])[: 1 + (node.target is aten.mul.Tensor)]:
+        if not calls(factor, root) or not calls(total := factor.args[0], aten.add.Tensor):  # type: ignore[union-attr]
+            continue
+        mean, eps, alpha = call_of(total).args.values()  # type: ignore[arg-type]
+        if not isinstance(eps, float) or alpha != 1 or not calls(mean, aten.mean.dim):
+            continue
+        square, dims, keepdim, _ = call_of(mean).args.values()
+        spellings = {
+            aten.pow.Tensor_Scalar: (x, 2),
+            aten.square.default: (x,),
+            aten.mul.Tensor: (x, x),
+        }
+        *batch, size = value_of(node).shape
+        is_last = keepdim and list(dims or ()) in ([-1], [len(batch)]) and not is_dynamic(size)
+        if is_last and square.args == spellings.get(square.target):
+            return editor.call(aten.rms_norm.default, x, [int(size)], None, eps)
     return None
 
 

@@ -1,7 +1,6 @@
 """From the user's model to a `GraphModule` of our own, and the signature of its calls."""
 
 import inspect
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,7 @@ from torch.fx import GraphModule
 from torch.fx.traceback import preserve_node_meta
 from torch.utils import _pytree as pytree
 
-from stagewise.backends.errors import CompileError, CompileWarning, ProgramError, first_line
+from stagewise.backends.errors import CompileError, ProgramError, first_line, warn
 from stagewise.backends.signature import Signature
 from stagewise.compiler.decompose.examples import is_channels_last, prepare_examples
 from stagewise.compiler.decompose.interface import signature_of
@@ -27,7 +26,7 @@ from stagewise.compiler.decompose.torchscript import (
 )
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import attribute
-from stagewise.compiler.graph.origin import name_values
+from stagewise.compiler.graph.origin import name_values, qualified_name
 from stagewise.compiler.graph.rewrite import Editor
 from stagewise.compiler.graph.symbolic import export_settings
 from stagewise.compiler.stage import Stage
@@ -39,11 +38,9 @@ def capture(
     _check_arguments(model, inputs, kwargs)
     inputs, kwargs = tuple(inputs), dict(kwargs)
     if not training and _is_in_train_mode(model):
-        warnings.warn(
+        warn(
             "The model is in train mode, and is compiled as in eval mode. Call model.eval() "
-            "first, or pass training=True for quantization-aware training.",
-            CompileWarning,
-            stacklevel=4,
+            "first, or pass training=True for quantization-aware training."
         )
     is_script = isinstance(model, torch.jit.ScriptModule)
     with names_escaped():
@@ -188,11 +185,9 @@ def _watching_attributes(model: nn.Module) -> Iterator[None]:
     if state := [
         name for name in names if not name.rpartition(".")[2].startswith(("_buf", "_par"))
     ]:
-        warnings.warn(
+        warn(
             f"The model assigns to {', '.join(state)}, which the program will not keep between "
-            "calls. If that is state, make it a buffer with register_buffer.",
-            CompileWarning,
-            stacklevel=8,
+            "calls. If that is state, make it a buffer with register_buffer."
         )
 
 
@@ -216,7 +211,7 @@ def _module_types(model: Any, module: GraphModule) -> dict[str, tuple[str, ...]]
     }
     if isinstance(model, nn.Module) and not isinstance(model, GraphModule):
         for path, each in model.named_modules(remove_duplicate=False):
-            types[path] = tuple(f"{c.__module__}.{c.__qualname__}" for c in type(each).__mro__)
+            types[path] = tuple(map(qualified_name, type(each).__mro__))
             if isinstance(each, torch.jit.ScriptModule):
                 types[path] = (class_name(each),)
     return types

@@ -1,6 +1,5 @@
 """Brings a captured graph to eval mode, with no op that writes in place."""
 
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.fx import GraphModule, Node
 
-from stagewise.backends.errors import CompileError, CompileWarning, first_line
+from stagewise.backends.errors import CompileError, first_line, warn
 from stagewise.compiler.decompose.recurrent import split_recurrent_cells, split_recurrent_layers
 from stagewise.compiler.graph.modules import as_exported_program, clone, inputs_of
 from stagewise.compiler.graph.nodes import aten, attribute, call_of, op_name, schema_of, value_of
@@ -43,11 +42,9 @@ DROPOUT = torch.ops.stagewise.dropout.default
 def _warn_of_train_mode(editor: Editor) -> None:
     if not editor.module.meta["training"] and not editor.module.meta["warned_of_mode"]:
         editor.module.meta["warned_of_mode"] = True
-        warnings.warn(
+        warn(
             f"The model was captured in train mode ({op_name(editor.visiting)} "
-            f"{origin_of(editor.visiting)}), and is compiled as in eval mode.",
-            CompileWarning,
-            stacklevel=2,
+            f"{origin_of(editor.visiting)}), and is compiled as in eval mode."
         )
 
 

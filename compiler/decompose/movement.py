@@ -9,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from stagewise.backends.ops._match import is_one, upper_bound
 from stagewise.backends.ops._windows import pool_window
+from stagewise.backends.ops.softmax import MASKED
 from stagewise.compiler.graph.nodes import SIZE_READS, aten, call_of, calls, op_name, value_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import (
@@ -177,7 +178,7 @@ def replicate_before_max_pool(node: Node, editor: Editor) -> Node | None:
     is_plain = (
         set(window["dilation"]) == {1} and not any(window["padding"]) and not window["ceil_mode"]
     )
-    if not is_plain or (pad["value"] or 0) > -1e4 or len(amounts) != len(reach):
+    if not is_plain or (pad["value"] or 0) > MASKED or len(amounts) != len(reach):
         return None
     if not all(
         isinstance(n, int) and 0 <= n < taps for n, taps in zip(amounts, reach, strict=True)

@@ -19,13 +19,16 @@ def value_of(argument: Any) -> Any:
     return argument.meta.get("val") if isinstance(argument, Node) else argument
 
 
+def as_list(argument: Any) -> list[Any]:
+    return list(argument) if isinstance(argument, list | tuple) else [argument]
+
+
 def is_tensor(argument: Any) -> bool:
     return isinstance(value_of(argument), Tensor)
 
 
 def is_float(argument: Any) -> bool:
-    value = value_of(argument)
-    values = value if isinstance(value, tuple | list) else [value]
+    values = as_list(value_of(argument))
     return any(isinstance(v, Tensor) and (v.is_floating_point() or v.is_complex()) for v in values)
 
 

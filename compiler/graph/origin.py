@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch.fx import Graph, Node
 
-from stagewise.backends.report import describe_place
+from stagewise.backends.report import Place
 from stagewise.backends.values import Held
 from stagewise.compiler.graph.nodes import is_tensor, op_name
 
@@ -33,7 +33,11 @@ class Origin(Held):
         return self.modules[-1]
 
     @property
-    def place(self) -> "Origin":
+    def place(self) -> Place:
+        return Place(self.path, self.call, self.source)
+
+    @property
+    def unnamed(self) -> "Origin":
         """The same layer and line, standing for no value."""
         return Origin(self.modules, self.call, self.source)
 
@@ -45,7 +49,12 @@ class Origin(Held):
         )
 
     def __str__(self) -> str:
-        return describe_place(self.path, self.source)
+        return str(self.place)
+
+
+def qualified_name(kind: type) -> str:
+    """As torch notes a module's class."""
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def has_origin(node: Node) -> bool:
@@ -87,7 +96,7 @@ def keep_last_holders(graph: Graph) -> None:
     named = set()
     for node in reversed(graph.nodes):
         if (origin := origin_of(node)).value in named:
-            set_origin(node, origin.place)
+            set_origin(node, origin.unnamed)
         elif origin.value:
             named.add(origin.value)
 

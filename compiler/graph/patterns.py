@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -16,6 +15,7 @@ from stagewise.backends.ops._match import Call, upper_bound
 from stagewise.backends.ops.softmax import masked_softmax
 from stagewise.backends.signature import dtype_name
 from stagewise.compiler.graph.nodes import (
+    as_list,
     aten,
     call_of,
     calls,
@@ -58,7 +58,7 @@ class Pattern:
         for name, role in self.roles.items():
             value = self.call[name]
             if role in roles:
-                yield from (n for n in _as_list(value) if isinstance(n, Node))
+                yield from (n for n in as_list(value) if isinstance(n, Node))
 
     def followers(self) -> Iterator[Node]:
         """The chain of ops after it that it could absorb."""
@@ -138,7 +138,3 @@ def _unsuitable(pattern: Pattern) -> str | None:
         if INT32_MAX // 4 < upper_bound(value.numel()) < float("inf"):
             return "it has a tensor of 2 GiB or more"
     return None
-
-
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]

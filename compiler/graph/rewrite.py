@@ -50,6 +50,12 @@ class Editor:
         self.infer(node)
         return node
 
+    def call_in_order(self, target: Any, values: Iterable[Any]) -> Node:
+        """Call an op with values in its schema's order, as export would write the call."""
+        pairs = list(zip(target._schema.arguments, values, strict=False))
+        kwargs = {p.name: value for p, value in pairs if p.kwarg_only and value != p.default_value}
+        return self.call(target, *(value for p, value in pairs if not p.kwarg_only), **kwargs)
+
     def call_form(self, form: Form, arguments: Mapping[str, Any]) -> Node:
         values = [self._as_argument(arguments[p.name], p.name) for p in form.parameters]
         return self.call(form.overload, *values)
@@ -71,7 +77,7 @@ class Editor:
         with self.graph.inserting_before(self.visiting):
             node = self.graph.create_node(op, target, tuple(args), dict(kwargs or {}))
         node.meta.update({k: self.visiting.meta[k] for k in _INHERITED if k in self.visiting.meta})
-        set_origin(node, origin_of(self.visiting).place)
+        set_origin(node, origin_of(self.visiting).unnamed)
         self._added.add(node)
         return node
 

@@ -1,15 +1,14 @@
 """Stage 5: layouts, packed weights, core ATen for what stayed float, and the memory plan."""
 
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from stagewise.backends.errors import CompileError, CompileWarning
+from stagewise.backends.errors import CompileError, warn
 from stagewise.backends.firmware.refusals import refusal
 from stagewise.backends.firmware.schedule import read_schedule
-from stagewise.backends.report import FloatOp, Report
+from stagewise.backends.report import FloatOp, Report, first_few
 from stagewise.backends.targets import Target, resolve_target
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
@@ -48,9 +47,12 @@ class Lowered(Stage):
 
     target: str
     report: Report
-    #: The `EdgeProgramManager`.
-    edge: Any
     emitted: Emitted
+
+    @property
+    def edge(self) -> Any:
+        """The `EdgeProgramManager`."""
+        return self.emitted.edge
 
     def _rows(self) -> list[tuple[str, str]]:
         return [*super()._rows(), ("target", self.target), *self.report.rows()]
@@ -91,13 +93,12 @@ def lower(
     emit_for_target = partial(emit, target=machine, overlaps=OVERLAPS not in skip)
     module, emitted = fit(module, emit_for_target, ram_budget)
     boundary.check_still_dynamic(module, signature)
-    if machine.bare_metal and not float_ops:
-        places = [(origin.path, origin.call, origin.source) for origin in emitted.origins]
-        if reason := refusal(read_schedule(emitted.file, places), float_ops):
-            warnings.warn(f"{_no_firmware(machine)}: {reason}", CompileWarning, stacklevel=3)
+    is_unwarned = machine.bare_metal and not float_ops
+    if is_unwarned and (reason := refusal(read_schedule(emitted.file, emitted.places), ())):
+        warn(f"{_no_firmware(machine)}: {reason}")
     removed = module.meta.get(channels.REMOVED, 0)
     report = Report(list(float_ops), emitted.arena_bytes, emitted.weight_bytes, macs, removed)
-    return Lowered(module, signature, fired, machine.name, report, emitted.edge, emitted)
+    return Lowered(module, signature, fired, machine.name, report, emitted)
 
 
 def _no_firmware(target: Target) -> str:
@@ -107,7 +108,7 @@ def _no_firmware(target: Target) -> str:
 def _report_float_ops(float_ops: list[FloatOp], strict: bool, target: Target) -> None:
     if not float_ops:
         return
-    lines = [f"  {op}" for op in float_ops[:10]] + ["  ..."] * (len(float_ops) > 10)
+    lines = [f"  {line}" for line in first_few(float_ops)]
     count = f"{len(float_ops)} op stays" if len(float_ops) == 1 else f"{len(float_ops)} ops stay"
     listing = "\n".join([f"{count} in float:", *lines])
     advice = "Replace them, or give their modules the scheme 'float' in the quantizer's overrides."
@@ -115,4 +116,4 @@ def _report_float_ops(float_ops: list[FloatOp], strict: bool, target: Target) ->
         advice = f"{_no_firmware(target)}. Replace them."
     if strict:
         raise CompileError("lower", f"strict=True, but {listing}\n{advice}")
-    warnings.warn(f"{listing}\nreport.float_ops lists them. {advice}", CompileWarning, stacklevel=4)
+    warn(f"{listing}\nreport.float_ops lists them. {advice}")

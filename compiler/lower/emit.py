@@ -14,11 +14,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from stagewise.backends import private_api
 from stagewise.backends.errors import CompileError, StagewiseError, first_line
 from stagewise.backends.ops import op_of
+from stagewise.backends.report import Place
 from stagewise.backends.targets import Target
 from stagewise.compiler.graph.modules import STORED_PREFIX, as_exported_program, inputs_of
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
-from stagewise.compiler.lower.float_forms import DECOMPOSITIONS
+from stagewise.compiler.lower.decompositions import DECOMPOSITIONS
 from stagewise.compiler.lower.planner import Planner
 
 
@@ -36,6 +37,10 @@ class Emitted:
     #: The value that is being made when the arena is fullest, and its size.
     peak: Origin
     peak_bytes: int
+
+    @property
+    def places(self) -> list[Place]:
+        return [origin.place for origin in self.origins]
 
 
 def _to_edge_program(module: GraphModule) -> Any:

@@ -4,7 +4,6 @@ Each op that needs channels last is first wrapped in two permutes. One pass in g
 pushes permutes down through the ops that run in any order, where they meet and cancel.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,15 @@ from stagewise.backends.ops._packing import pack, unpack
 from stagewise.backends.ops.pad import CONSTANT
 from stagewise.backends.tuning._declaration import Layout
 from stagewise.compiler.decompose.movement import reshape
-from stagewise.compiler.graph.nodes import aten, attribute, call_of, calls, is_constant, value_of
+from stagewise.compiler.graph.nodes import (
+    as_list,
+    aten,
+    attribute,
+    call_of,
+    calls,
+    is_constant,
+    value_of,
+)
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import is_dynamic
@@ -134,7 +141,7 @@ def cancel_permutes(node: Node, editor: Editor) -> Node | None:
 
 def _push_permute_through(editor: Editor, node: Node, op: Op) -> Node | None:
     arguments = dict(call_of(node).args)
-    operands = [x for name in op.activations for x in _listed(arguments[name])]
+    operands = [x for name in op.activations for x in as_list(arguments[name])]
     rank = max(value_of(x).dim() for x in operands)
     leaders = [x for x in operands if _is_movable(x) and value_of(x).dim() == rank]
     if not leaders or op.reorder is None:
@@ -155,10 +162,6 @@ def _push_permute_through(editor: Editor, node: Node, op: Op) -> Node | None:
     changed |= {name: reordered(arguments[name]) for name in op.activations}
     stored = editor.call_form(op.logical, arguments | changed)
     return _in_model_order(editor, node, stored, result_order)
-
-
-def _listed(value: Any) -> Sequence[Node]:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 @rewrite(OPS["linear"].kernel.overload, optional=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from stagewise.backends.alignment import round_up
+
 #: Orders that start near the peak are tried for this many blocks.
 _PEAKS, _AFTER_PEAK = 4, 4
 
@@ -83,7 +85,7 @@ def _place(
         ):
             if at <= low:
                 break
-            at = max(at, high + -high % alignment)
+            at = max(at, round_up(high, alignment))
         offsets[index] = at
     return [offsets[index] for index in range(len(blocks))]
 

@@ -10,7 +10,7 @@ from executorch.exir.memory_planning import get_node_tensor_specs
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from stagewise.backends.firmware.schedule import round_up
+from stagewise.backends.alignment import round_up
 from stagewise.backends.ops import OPS
 from stagewise.backends.targets import Target
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of

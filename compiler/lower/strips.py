@@ -147,7 +147,7 @@ def in_strips(module: GraphModule, strips: Strips) -> GraphModule:
                     arguments["before"] = [before, *arguments["before"][1:]]
                     arguments["after"] = [after, *arguments["after"][1:]]
                 x = editor.call(node.target, *arguments.values())
-                set_origin(x, origin_of(node).place)
+                set_origin(x, origin_of(node).unnamed)
             parts.append(x)
         return editor.call(_CONCAT, parts, dim)
 

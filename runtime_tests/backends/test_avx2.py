@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from runtime_tests.backends import strategies
 from runtime_tests.backends.single_call import single_call
 from runtime_tests.support import assert_identical
-from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends import set_threads
 from stagewise.backends.arithmetic import fixed_points
 from stagewise.backends.ops import OPS
+from stagewise.backends.runtime import kernel_overrides
 from stagewise.backends.targets import TARGETS
 
 

@@ -1,22 +1,16 @@
 """The example C++ application, built against the wheel's runtime."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 
 import stagewise.compiler as sw
-from runtime_tests.support import NET_INPUT, Net, run_stages, trained
+from runtime_tests.support import NET_INPUT, Net, run, run_stages, trained
 from stagewise.backends import write_cmake_library
 from stagewise.tools.profile import layer_times
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "cpp"
-
-
-def run(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def sample():

@@ -12,8 +12,9 @@ import runtime_tests.backends.sequence_strategies  # noqa: F401
 from runtime_tests.backends.single_call import single_call
 from runtime_tests.backends.strategies import STRATEGIES, in_order, kernel_call
 from runtime_tests.support import assert_identical
-from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends import set_threads
 from stagewise.backends.ops import OPS
+from stagewise.backends.runtime import kernel_overrides
 from stagewise.backends.runtime.generate import kernel_ops
 from stagewise.backends.targets import TARGETS, Target, resolve_target
 from stagewise.backends.tuning._declaration import Layout

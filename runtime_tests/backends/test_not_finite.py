@@ -10,7 +10,7 @@ from torch import nn
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.devices import DEVICES, require
 from runtime_tests.support import Apply, assert_identical
-from stagewise.backends import kernel_overrides
+from stagewise.backends.runtime import kernel_overrides
 
 #: Quiet and signalling, with either sign.
 NANS = torch.tensor([0x7FC00000, 0x7F800001, -0x400000, -1], dtype=torch.int32).view(torch.float32)

@@ -11,7 +11,7 @@ from runtime_tests.backends.firmware.devices import require
 from runtime_tests.compatibility.record import FOLDER, INTERFACE, breaks, interface
 from runtime_tests.support import assert_identical, flat
 from stagewise.backends.manifest import FORMAT_VERSION
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 FILES = sorted(FOLDER.glob("version_*/*.pt[e2]"))
 

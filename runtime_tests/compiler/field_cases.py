@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from runtime_tests.support import normal, trained
+
 
 @dataclass(frozen=True)
 class Case:
@@ -29,26 +31,6 @@ def case(build: Callable[[], Case]) -> Callable[[], Case]:
     return build
 
 
-@torch.no_grad()
-def _trained(model: nn.Module) -> nn.Module:
-    """Give a model unit-gain weights and uneven BatchNorm statistics, in eval mode."""
-    for layer in model.modules():
-        if isinstance(layer, (nn.BatchNorm1d, nn.BatchNorm2d)):
-            assert layer.running_mean is not None and layer.running_var is not None
-            layer.running_mean.uniform_(-0.5, 0.5)
-            layer.running_var.uniform_(0.4, 2.5)
-            layer.weight.uniform_(0.6, 1.5)
-            layer.bias.uniform_(-0.3, 0.3)
-        elif isinstance(layer, (nn.Linear, nn.Conv1d, nn.Conv2d)):
-            nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
-    return model.eval()
-
-
-def _normal(*shapes: tuple[int, ...]) -> Callable[[], tuple[Tensor, ...]]:
-    """Return a sampler of one standard normal tensor per shape."""
-    return lambda: tuple(torch.randn(shape) for shape in shapes)
-
-
 @case
 def shared_conv_bn() -> Case:
     """One conv and BatchNorm pair serves two inputs. https://github.com/pytorch/ao/pull/2795"""
@@ -63,7 +45,7 @@ def shared_conv_bn() -> Case:
             return self.head(self.tower(left) + self.tower(right))
 
     return Case(
-        _trained(Model()), lambda: (torch.randn(1, 3, 10, 10), 2.0 * torch.randn(1, 3, 10, 10))
+        trained(Model()), lambda: (torch.randn(1, 3, 10, 10), 2.0 * torch.randn(1, 3, 10, 10))
     )
 
 
@@ -84,7 +66,7 @@ def inplace_residual() -> Case:
             y += skip
             return self.head(y.relu_())
 
-    return Case(_trained(Model()), _normal((1, 3, 10, 10)))
+    return Case(trained(Model()), normal((1, 3, 10, 10)))
 
 
 @case
@@ -102,7 +84,7 @@ def add_with_alpha() -> Case:
             y = torch.add(self.base(x), self.boost(x), alpha=2.5)
             return torch.sub(y, self.damp(x), alpha=0.25)
 
-    return Case(_trained(Model()), _normal((4, 12)))
+    return Case(trained(Model()), normal((4, 12)))
 
 
 @case
@@ -120,7 +102,7 @@ def integer_position_offset() -> Case:
             index = torch.arange(x.shape[1]) * 2 + 1
             return self.head(self.project(x) + self.positions(index))
 
-    return Case(_trained(Model()), _normal((1, 8, 10)))
+    return Case(trained(Model()), normal((1, 8, 10)))
 
 
 @case
@@ -137,7 +119,7 @@ def two_way_broadcast_add() -> Case:
         def forward(self, rows: Tensor, columns: Tensor) -> Tensor:
             return self.head(F.relu(self.rows(rows) + self.columns(columns)))
 
-    return Case(_trained(Model()), _normal((1, 4, 1, 10), (3, 1, 7, 6)))
+    return Case(trained(Model()), normal((1, 4, 1, 10), (3, 1, 7, 6)))
 
 
 @case
@@ -155,7 +137,7 @@ def cat_relu6_with_bypass() -> Case:
         def forward(self, x: Tensor) -> Tensor:
             return self.head(torch.cat((self.branch(x), x), dim=1))
 
-    return Case(_trained(Model()), lambda: (4.0 * torch.randn(1, 4, 8, 8),))
+    return Case(trained(Model()), lambda: (4.0 * torch.randn(1, 4, 8, 8),))
 
 
 @case
@@ -167,7 +149,7 @@ def same_padding_even_conv2d() -> Case:
         nn.Conv2d(8, 4, (6, 1), padding="same"),
         nn.ReLU(),
     )
-    return Case(_trained(model), _normal((1, 2, 9, 7)))
+    return Case(trained(model), normal((1, 2, 9, 7)))
 
 
 @case
@@ -185,10 +167,10 @@ def channel_slices_recombined() -> Case:
             return self.head(y[:, :6] * y[:, 6:12] + y[:, 12:])
 
     model = Model()
-    _trained(model)
+    trained(model)
     with torch.no_grad():
         model.expand.weight[6:12] *= 0.4
-    return Case(model, _normal((1, 4, 20)))
+    return Case(model, normal((1, 4, 20)))
 
 
 @case
@@ -199,7 +181,7 @@ def max_pool_ceil_mode() -> Case:
         nn.MaxPool2d(3, stride=2, ceil_mode=True),
         nn.Conv2d(8, 4, 1),
     )
-    return Case(_trained(model), _normal((1, 3, 10, 8)))
+    return Case(trained(model), normal((1, 3, 10, 8)))
 
 
 @case
@@ -211,7 +193,7 @@ def dilated_grouped_conv1d() -> Case:
         nn.ReLU(),
         nn.Conv1d(12, 8, 3, stride=2, dilation=2, groups=2),
     )
-    return Case(_trained(model), _normal((2, 6, 25)))
+    return Case(trained(model), normal((2, 6, 25)))
 
 
 @case
@@ -222,7 +204,7 @@ def transposed_output_padding() -> Case:
         nn.ReLU(),
         nn.ConvTranspose2d(8, 5, 3, stride=(2, 3), padding=1, output_padding=(1, 2)),
     )
-    return Case(_trained(model), _normal((1, 3, 10, 8)))
+    return Case(trained(model), normal((1, 3, 10, 8)))
 
 
 @case
@@ -238,7 +220,7 @@ def channels_last_spatial_mean() -> Case:
             return self.conv(x).tanh().mean((-2, -1))
 
     return Case(
-        _trained(Model()),
+        trained(Model()),
         lambda: (torch.randn(3, 4, 6, 5).contiguous(memory_format=torch.channels_last),),
     )
 
@@ -263,20 +245,20 @@ def lowest_float_padding_mask() -> Case:
         keep = torch.arange(8) < torch.randint(3, 9, (2, 1, 1))
         return torch.randn(2, 8, 16), keep.float()
 
-    return Case(_trained(Model()), sample)
+    return Case(trained(Model()), sample)
 
 
 @case
 def bias_overflow_dead_channels() -> Case:
     """Near-zero gains push folded biases past int32. https://github.com/microsoft/onnxruntime/issues/11415"""
     norm = nn.BatchNorm2d(8)
-    model = _trained(
+    model = trained(
         nn.Sequential(nn.Conv2d(8, 8, 3, groups=8, bias=False), norm, nn.ReLU(), nn.Conv2d(8, 4, 1))
     )
     with torch.no_grad():
         norm.weight[::3] = 1e-9
         norm.bias[::3] = 1.5
-    return Case(model, _normal((1, 8, 8, 8)))
+    return Case(model, normal((1, 8, 8, 8)))
 
 
 @case
@@ -285,7 +267,7 @@ def rank3_linear_then_batchnorm() -> Case:
     model = nn.Sequential(
         nn.Linear(10, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 4)
     )
-    return Case(_trained(model), _normal((2, 8, 10)))
+    return Case(trained(model), normal((2, 8, 10)))
 
 
 @case
@@ -303,7 +285,7 @@ def dict_outputs_around_relu() -> Case:
             active = F.relu(raw)
             return {"scores": self.head(active), "raw": raw, "active": active}
 
-    return Case(_trained(Model()), _normal((1, 3, 8, 8)))
+    return Case(trained(Model()), normal((1, 3, 8, 8)))
 
 
 @case
@@ -322,7 +304,7 @@ def functional_keyword_arguments() -> Case:
             y = F.gelu(input=y, approximate="tanh").flatten(start_dim=1)
             return F.linear(bias=self.offset, weight=self.matrix, input=y)
 
-    return Case(_trained(Model()), _normal((2, 3, 8, 8)))
+    return Case(trained(Model()), normal((2, 3, 8, 8)))
 
 
 @case
@@ -330,10 +312,10 @@ def weight_norm_upsampler() -> Case:
     """Weights are computed by weight_norm on each call. https://github.com/pytorch/executorch/issues/3946"""
     first = nn.Conv1d(6, 12, 5, padding=2, padding_mode="reflect")
     second = nn.ConvTranspose1d(12, 4, 4, stride=2, padding=1)
-    model = _trained(nn.Sequential(first, nn.LeakyReLU(0.2), second))
+    model = trained(nn.Sequential(first, nn.LeakyReLU(0.2), second))
     for layer in (first, second):
         nn.utils.parametrizations.weight_norm(layer)
         gain = layer.get_parameter("parametrizations.weight.original0")
         with torch.no_grad():
             gain.uniform_(0.5, 1.5)
-    return Case(model.eval(), _normal((1, 6, 16)))
+    return Case(model.eval(), normal((1, 6, 16)))

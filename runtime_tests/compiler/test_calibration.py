@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, assert_identical, plain, trained
 from stagewise.compiler.annotate.observers import RangeObserver
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 @pytest.fixture(scope="module")

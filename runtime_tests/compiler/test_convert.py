@@ -7,7 +7,7 @@ from runtime_tests.support import Apply, compile_and_check, normal, trained
 from stagewise.backends.arithmetic import INT32_MAX
 from stagewise.compiler.graph.nodes import attribute, call_of, op_name
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 def assert_no_sum_can_overflow(fused):

@@ -12,7 +12,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import stagewise.compiler as sw
 from runtime_tests.compiler.other_quantizers import UserQuantizer
 from runtime_tests.support import NET_INPUT, Apply, Net, compile_and_check, normal, ops, trained
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 def xnnpack(**options):

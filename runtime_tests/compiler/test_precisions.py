@@ -9,7 +9,7 @@ from torch import nn
 import stagewise.compiler as sw
 from runtime_tests.support import compile_and_check, flat, normal, ops, trained
 from stagewise.compiler.graph.schemes import SCHEMES
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 def text_model():

@@ -19,7 +19,7 @@ from runtime_tests.support import (
     run_stages,
     trained,
 )
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 Pair = namedtuple("Pair", "low high")
 

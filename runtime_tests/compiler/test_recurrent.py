@@ -13,7 +13,7 @@ from runtime_tests.support import (
     ops,
     run_stages,
 )
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 STACK = {"num_layers": 2, "bidirectional": True, "batch_first": True}
 

@@ -22,7 +22,7 @@ from runtime_tests.support import (
 )
 from stagewise.compiler.graph.nodes import op_name
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),

@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 import stagewise.compiler as sw
 from runtime_tests.support import NET_INPUT, Net, assert_identical, ops, trained
 from stagewise.compiler.graph.origin import has_origin, origin_of
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 STAGES = ("annotate", "convert", "fuse", "lower", "serialize")
 

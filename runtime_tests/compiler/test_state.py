@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, assert_identical, flat, normal, run_stages, trained
 from stagewise.compiler.graph.state import State
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 def stateful(forward, buffers, **layers):

@@ -13,7 +13,7 @@ import stagewise.compiler as sw
 from runtime_tests.compiler.other_quantizers import UserQuantizer
 from runtime_tests.compiler.test_other_quantizers import xnnpack
 from runtime_tests.support import NET_INPUT, Apply, Net, assert_identical, ops, trained
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 BATCH = (8, *NET_INPUT[1:])
 

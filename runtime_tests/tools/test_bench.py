@@ -10,11 +10,11 @@ import stagewise.compiler as sw
 from runtime_tests.backends.firmware.devices import require
 from runtime_tests.support import assert_identical
 from stagewise.backends import set_threads
-from stagewise.tools.bench import litert, networks, peak, scaling, workloads
+from stagewise.tools.bench import litert, networks, peak, scaling, timing, workloads
 from stagewise.tools.bench.__main__ import main
 from stagewise.tools.bench.mobilenet import mobilenet_v2
 from stagewise.tools.bench.resnet import ResNet18
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def small_model(monkeypatch):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()).eval()
     data = torch.randn(2, 32, 3, 8, 8)
     monkeypatch.setattr(workloads, "load", lambda name, _: workloads.Workload(name, model, *data))
-    monkeypatch.setattr(networks, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timing, "_SETTLE_SECONDS", 0)
     monkeypatch.setattr(networks, "_warm_up", lambda flows: None)
 
 

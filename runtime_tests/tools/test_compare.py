@@ -19,7 +19,7 @@ from runtime_tests.support import (
     trained,
 )
 from stagewise import tools
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 @pytest.fixture(scope="module")

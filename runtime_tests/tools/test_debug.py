@@ -15,12 +15,12 @@ from torch.export import Dim
 
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.test_emulate import MODELS
-from runtime_tests.support import NET_INPUT, Apply, Net, plain, trained
+from runtime_tests.support import NET_INPUT, Apply, Net, missing, plain, trained
 from stagewise import tools
 from stagewise.compiler import shorthands
 from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 def debug_net(**options):
@@ -207,7 +207,7 @@ document.title = JSON.stringify(found);
 
 def test_the_page_works_in_a_browser_at_500_layers(tmp_path):
     if not (browser := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("apt-get install chromium")
+        missing("apt-get install chromium")
     report = debug_net()[2]
     layers = [replace(report.layers[n % 8], name=f"layer {n}") for n in range(500)]
     hostile = "<script>window.injected = 1</script> é"

@@ -5,7 +5,7 @@ from torch import nn
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, trained
 from stagewise import tools
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,17 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.backends import Program
-from stagewise.tools.bench import flows, litert, onnx_runtime, peak, workloads
+from stagewise.tools.bench import litert, onnx_runtime, peak, pte_flows, workloads
 from stagewise.tools.bench.flow import Flow, Runner
+from stagewise.tools.bench.timing import latencies
 from stagewise.tools.bench.workloads import Workload
-from stagewise.tools.measure import latencies, sqnr
+from stagewise.tools.noise import sqnr
 
-_BASELINE = flows.XNNPACK_INT8
-_PEERS = (_BASELINE, flows.XNNPACK_FP32, litert.FLOW, onnx_runtime.FLOW)
+_BASELINE = pte_flows.XNNPACK_INT8
+_PEERS = (_BASELINE, pte_flows.XNNPACK_FP32, litert.FLOW, onnx_runtime.FLOW)
 #: The convolutional networks, which the geometric means cover.
 _AVERAGED = ("kws", "resnet8", "vww", "resnet18", "mobilenet_v2")
-#: Long enough for a runtime's idle threads to stop spinning.
-_SETTLE_SECONDS = 0.06
 _HEADER = (
     *("latency µs", "vs XNNPACK", "vs fastest", "of peak"),
     *("SQNR dB", "top-1 %", "file bytes", "compile s"),
@@ -61,25 +60,9 @@ def _warm_up(chosen: Sequence[Flow]) -> None:
     _build(Workload("warm-up", nn.Linear(4, 4).eval(), *torch.randn(2, 2, 4)), chosen)
 
 
-def _interleaved(
-    calls: Sequence[Callable[[], object]], seconds: float, threads: int
-) -> list[float]:
-    if threads == 1:
-        return latencies(calls, seconds)
-    # Each runtime has its own threads, which would take a core from the next one's burst.
-    samples: list[list[float]] = [[] for _ in calls]
-    while not samples[-1] or seconds > 0:
-        for call, times in zip(calls, samples, strict=True):
-            time.sleep(_SETTLE_SECONDS)
-            start = time.perf_counter()
-            times += latencies([call], 0)
-            seconds -= time.perf_counter() - start
-    return [statistics.median(times) for times in samples]
-
-
 def _time(runners: Mapping[Flow, Runner], seconds: float, threads: int) -> _Timing:
     calls, loop = [runner.call for runner in runners.values()], peak.loop()
-    times = _interleaved([*calls, loop] if loop else calls, seconds, threads)
+    times = latencies([*calls, loop] if loop else calls, seconds, threads)
     peak_rate = peak.MACS / times.pop() if loop else None
     return _Timing(dict(zip(runners, times, strict=True)), peak_rate)
 
@@ -152,7 +135,7 @@ def _show_means(
 
 
 def choose_flows(skip: Sequence[str]) -> list[Flow]:
-    chosen = [flows.stagewise(), *([flows.stagewise(skip)] if skip else [])]
+    chosen = [pte_flows.stagewise(), *([pte_flows.stagewise(skip)] if skip else [])]
     for peer in _PEERS:
         if peer.is_installed:
             chosen.append(peer)
@@ -177,12 +160,12 @@ def show(
     print("It can pass 100 %, since Winograd's form of a 3x3 layer needs fewer products.")
     if folder is None or "mobilenet_v2" in names:
         print("* Random weights and inputs: their SQNR says little.")
-    flows.use_threads(thread_counts[0])
+    pte_flows.use_threads(thread_counts[0])
     _warm_up(chosen)
     loaded: dict[str, Workload] = {}
     built: dict[str, dict[Flow, _Built]] = {}
     for threads in thread_counts:
-        flows.use_threads(threads)
+        pte_flows.use_threads(threads)
         print(f"\nThreads: {threads}")
         _print_row("model", "flow", *_HEADER)
         timings = {}

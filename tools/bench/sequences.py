@@ -19,8 +19,9 @@ from torch.nn import functional as F
 
 import stagewise.compiler as sw
 from stagewise.backends import private_api
-from stagewise.tools.bench.flows import use_threads, xnnpack_program
-from stagewise.tools.measure import latencies, sqnr
+from stagewise.tools.bench.pte_flows import use_threads, xnnpack_program
+from stagewise.tools.bench.timing import latencies
+from stagewise.tools.noise import sqnr
 
 _TIMED_TOKENS = 64
 Inputs = tuple[Tensor, ...]
@@ -133,17 +134,18 @@ def show(name: str, thread_counts: Sequence[int], seconds: float) -> None:
     for threads in thread_counts:
         use_threads(threads)
         print(f"\nThreads: {threads}")
-        _show_table(name, encoder, files, seconds)
+        _show_table(name, encoder, files, seconds, threads)
 
 
-def _show_table(name: str, encoder: Encoder, files: dict[str, bytes], seconds: float) -> None:
+def _show_table(
+    name: str, encoder: Encoder, files: dict[str, bytes], seconds: float, threads: int
+) -> None:
     with torch.no_grad():
         expected = _unpadded(lambda inputs: encoder.model(*inputs), encoder.tests)
     programs = [private_api.runtime().load_program(file) for file in files.values()]
     runs = [partial(_execute, program.load_method("forward")) for program in programs]
-    times = dict(
-        zip(files, latencies([partial(run, encoder.timed) for run in runs], seconds), strict=True)
-    )
+    calls = [partial(run, encoder.timed) for run in runs]
+    times = dict(zip(files, latencies(calls, seconds, threads), strict=True))
     print(f"{name:<18}{'latency ms':>12}{'against peer':>14}{'SQNR dB':>10}{'file / fp32':>13}")
     for (flow, (_, peer)), run in zip(_FLOWS.items(), runs, strict=True):
         print(

@@ -1,13 +1,12 @@
 """From arrays in files to samples that a model takes, or a message on why they do not fit."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stagewise.backends import CompileWarning
+from stagewise.backends.errors import warn
 from stagewise.backends.signature import Signature, TensorInfo
 from stagewise.tools.cli.arrays import Record, UsageError, read_records
 
@@ -124,7 +123,7 @@ def _as_type(x: Tensor, info: TensorInfo, record: Record) -> Tensor:
     if info.affine or info.dtype.is_floating_point:
         if not x.is_floating_point():
             message = f"The data for {info.name} is integer. It is taken as real values, unscaled."
-            warnings.warn(message, CompileWarning, stacklevel=1)
+            warn(message)
         return info.quantize(x) if info.affine else x.to(info.dtype)
     if not torch.equal(x.to(info.dtype).double(), x.double()):
         raise UsageError(f"{record}, with values that {info.name}, {info}, cannot hold.")

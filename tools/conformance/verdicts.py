@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 import stagewise.compiler as sw
 from stagewise.backends.errors import first_line
-from stagewise.tools.measure import sqnr
+from stagewise.tools.noise import sqnr
 from stagewise.tools.resumable import Verdict
 
 LEAST_SQNR = 20.0

@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 
 from stagewise.backends import CompileError, Program
-from stagewise.compiler.annotate.samples import as_samples
 from stagewise.compiler.listing import stage_name
 from stagewise.compiler.shorthands import run_stages
 from stagewise.compiler.stage import Stage
@@ -16,9 +15,10 @@ from stagewise.tools.debugger.contracts import first_mismatch
 from stagewise.tools.debugger.errors import ErrorMeter, OwnError
 from stagewise.tools.debugger.layers import fused_layers, passes_values_on
 from stagewise.tools.debugger.report import Diagnosis, Histogram, Layer
-from stagewise.tools.measure import Noise, decibels_of
+from stagewise.tools.noise import Noise, decibels_of
 from stagewise.tools.profile import layer_times, record_etdump
-from stagewise.tools.tracing import Call, ProgramRunner, as_inputs, calls_of
+from stagewise.tools.samples import Call, as_inputs, calls_of, count_samples, reusable, spread
+from stagewise.tools.tracing.programs import ProgramRunner
 
 #: Without `samples`, errors are measured on this many calibration samples, evenly spread.
 _DEFAULT_SAMPLES = 32
@@ -51,9 +51,7 @@ def debug(
     decomposed, _, converted, fused, _, program = results
     given = calibration if samples is None else samples
     if given is None:
-        calls: list[Call] = [
-            decomposed.signature.check(decomposed.signature.gather(inputs, kwargs or {}))
-        ]
+        calls: list[Call] = [decomposed.signature.tensors_of(inputs, kwargs or {})]
     else:
         calls = list(calls_of(decomposed.signature, given, "debug"))
     if samples is None:
@@ -101,22 +99,6 @@ def check_is_float(stage: str, model: Any) -> None:
         raise CompileError(
             stage, f"it needs the float model or its Decomposed, but got {type(model).__name__}."
         )
-
-
-def reusable(samples: Any) -> Iterable[Any] | None:
-    """A generator can be read only once."""
-    return None if samples is None else list(as_samples(samples))
-
-
-def count_samples(calls: Sequence[Call]) -> int:
-    """By the first axis of the first input."""
-    return sum(len(call[0]) if call and call[0].dim() else 1 for call in calls)
-
-
-def spread(calls: Sequence[Call], count: int, stage: Stage) -> list[Call]:
-    """At most `count` of the calls. A model with state needs them in a row."""
-    has_state = bool(stage.module.graph.find_nodes(op="call_module"))
-    return list(calls[:: 1 if has_state else max(len(calls) // count, 1)][:count])
 
 
 def _seconds(program: Program, call: Call) -> dict[str, float]:

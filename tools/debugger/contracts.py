@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from stagewise.backends.ops import OPS, op_of, ops_covering
-from stagewise.backends.report import describe_place
+from stagewise.backends.ops import OPS, moves_data
 from stagewise.compiler import Converted, Decomposed
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.modules import fresh_copy
-from stagewise.compiler.graph.nodes import calls, is_static, value_of
+from stagewise.compiler.graph.nodes import as_list, calls, is_static, value_of
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.stage import Stage
-from stagewise.tools.measure import Noise
-from stagewise.tools.tracing import Call, GraphRunner, Seen, Trace, runner_of
+from stagewise.tools.noise import Noise
+from stagewise.tools.samples import Call
+from stagewise.tools.tracing import runner_of
+from stagewise.tools.tracing.graphs import GraphRunner
+from stagewise.tools.tracing.values import Seen, Trace
 
 #: Two float results of one op, whose sums may run in another order, agree to this many dB.
 _FLOAT_ROUNDING = 60.0
@@ -117,7 +119,7 @@ def _is_settled(node: Node, fed: set[Node]) -> bool:
     """Whether both stages have the same bits here. After a float op whose result could not be fed,
     a last bit may differ, and quantizing can make that a step."""
     while node not in fed and node.op == "call_function":
-        if not any(op and op.moves_data for op in (op_of(node.target), *ops_covering(node.target))):
+        if not moves_data(node.target):
             return calls(node, OPS["dequantize"].logical.overload)
         node = node.all_input_nodes[0]
     return True
@@ -147,7 +149,7 @@ class _Check:
             is_loose = seen.op == "quantize" and not _is_settled(node.all_input_nodes[0], fed)
             fed.add(node)
             if problem := (_one_step if is_loose else self.rule)(seen, other.real):
-                where = f"{seen.op} {describe_place(seen.place[0], seen.place[2])}"
+                where = f"{seen.op} {seen.place}"
                 found.append(StageMismatch(self.stage, where, problem))
             return seen.held.from_model(other.real, seen.stored.dtype).clone()
 
@@ -241,7 +243,7 @@ def _identity(node: Node) -> tuple[Any, ...]:
 
 
 def _flat(args: Sequence[Any]) -> list[Any]:
-    return [x for each in args for x in (each if isinstance(each, list | tuple) else [each])]
+    return [x for each in args for x in as_list(each)]
 
 
 def _half_steps(operand: Node, stored: Tensor) -> Tensor:

@@ -13,14 +13,16 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from stagewise.backends.arithmetic import Affine
-from stagewise.backends.ops import ops_covering
+from stagewise.backends.ops import moves_data
 from stagewise.compiler import Converted, Decomposed, Fused
 from stagewise.compiler.graph.modules import clone
 from stagewise.compiler.graph.nodes import calls, readers
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE
-from stagewise.tools.measure import Noise
-from stagewise.tools.tracing import Call, GraphRunner, Seen, Trace, held_by
+from stagewise.tools.noise import Noise
+from stagewise.tools.samples import Call
+from stagewise.tools.tracing.graphs import GraphRunner, held_by
+from stagewise.tools.tracing.values import Seen, Trace
 
 #: Few samples get several directions each, up to this many in all.
 _DIRECTIONS = 16
@@ -110,7 +112,7 @@ class ErrorMeter:
             wanted, error = known.stored.detach(), seen.real - known.stored
             if seen.held.affine is None:
                 # What only moves a result has that result's rounding in it already.
-                if not _moves_data(node):
+                if not moves_data(node.target):
                     from_weights.setdefault(seen.key, error)
                 if all(calls(user, QUANTIZE) for user in readers(node)):
                     return None
@@ -143,16 +145,12 @@ class ErrorMeter:
         error.kept.append(torch.cat((values.reshape(-1)[picks], least[None], most[None])))
 
 
-def _moves_data(node: Node) -> bool:
-    return any(op.moves_data for op in ops_covering(node.target))
-
-
 def _rounding_once(module: GraphModule) -> GraphModule:
     """Without the rounding after a move inside a layer, which would round its exact input again."""
     module = clone(module, own_tensors=False)
     for node in module.graph.find_nodes(op="call_function", target=DEQUANTIZE):
         moved = node.args[0].args[0] if calls(node.args[0], QUANTIZE) else None
-        if moved and _moves_data(moved) and not origin_of(moved).value:
+        if moved and moves_data(moved.target) and not origin_of(moved).value:
             node.replace_all_uses_with(moved)
     return module
 

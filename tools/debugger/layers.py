@@ -16,8 +16,8 @@ from stagewise.compiler.graph.nodes import attribute, is_float, op_name, value_o
 from stagewise.compiler.graph.origin import Origin, origin_of
 from stagewise.compiler.graph.schemes import scheme_of
 from stagewise.compiler.lower.costs import macs_of
-from stagewise.tools.comparison import layer_names
-from stagewise.tools.tracing import held_by
+from stagewise.tools.layer_names import layer_names
+from stagewise.tools.tracing.graphs import held_by
 
 CONVERSIONS = ("quantize", "requantize", "dequantize")
 
@@ -113,7 +113,6 @@ def fused_layers(fused: Fused) -> list[FusedLayer]:
         op = "input" if ":input " in key else op_name(_main_part(parts))
         if op not in ("reshape", *CONVERSIONS):
             makers.setdefault(key, (op, parts))
-    origins = [origin_of(_main_part(parts)) for _, parts in makers.values()]
-    places = [(x.path, x.call, x.source) for x in origins]
+    places = [origin_of(_main_part(parts)).place for _, parts in makers.values()]
     names = layer_names(zip(makers, (op for op, _ in makers.values()), places, strict=True))
     return [FusedLayer(name, *maker) for name, maker in zip(names, makers.values(), strict=True)]

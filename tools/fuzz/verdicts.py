@@ -18,7 +18,7 @@ from stagewise.compiler.shorthands import run_stages
 from stagewise.tools.debugger.contracts import first_mismatch
 from stagewise.tools.fuzz.case import Setup
 from stagewise.tools.resumable import Verdict
-from stagewise.tools.tracing import Call, as_inputs
+from stagewise.tools.samples import Call, as_inputs
 
 #: Every contract holds. The last two are identical to `Fused` too, on the host or also on a device.
 FLOAT, INTEGER, EMULATED = "float", "integer", "emulated"

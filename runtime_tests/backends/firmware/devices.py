@@ -1,9 +1,6 @@
 """The emulated targets as test parameters."""
 
-import os
-
-import pytest
-
+from runtime_tests.support import missing
 from stagewise.backends import ProgramError
 from stagewise.backends.firmware.emulator import check_emulated
 from stagewise.backends.firmware.machines import BOARDS
@@ -18,4 +15,4 @@ def require(target):
         check_emulated(target)
         find_compiler(target)
     except ProgramError as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+        missing(str(error))

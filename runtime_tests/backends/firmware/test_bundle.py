@@ -13,15 +13,9 @@ from torch.export import Dim
 
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.test_emulate import MODELS, fused_model
-from runtime_tests.support import NET_INPUT, Apply, Net, normal, plain, run_stages, trained
+from runtime_tests.support import NET_INPUT, Apply, Net, normal, plain, run, run_stages, trained
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1", "-ffp-contract=off"]
-
-
-def run(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def program_of(name, target="xtensa", **options):

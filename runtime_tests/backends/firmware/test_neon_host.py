@@ -14,7 +14,7 @@ import pytest
 from runtime_tests.backends.firmware.devices import require
 from runtime_tests.backends.firmware.test_sweep import QuicklyBuilt, Sweep, examples, strategies
 from runtime_tests.backends.strategies import kernel_call
-from stagewise.backends.files import cache_directory
+from stagewise.backends.cache import cache_directory
 from stagewise.backends.firmware.schedule import Schedule
 from stagewise.backends.firmware.toolchain import find_compiler
 from stagewise.backends.ops import OPS

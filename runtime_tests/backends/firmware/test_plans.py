@@ -9,8 +9,9 @@ import torch
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.test_emulate import MODELS, fused_model
 from runtime_tests.support import assert_identical
-from stagewise.backends import kernel_overrides, set_threads
+from stagewise.backends import set_threads
 from stagewise.backends.firmware.sources import Firmware
+from stagewise.backends.runtime import kernel_overrides
 from stagewise.backends.targets import TARGETS
 from stagewise.tools.bench import devices
 

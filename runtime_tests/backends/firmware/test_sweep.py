@@ -15,11 +15,13 @@ from hypothesis import given, settings
 import runtime_tests.backends.sequence_strategies  # noqa: F401
 from runtime_tests.backends.firmware.devices import DEVICES, require
 from runtime_tests.backends.strategies import STRATEGIES, in_order, kernel_call
+from stagewise.backends.alignment import round_up
 from stagewise.backends.firmware.emulator import FILL, Emulator
 from stagewise.backends.firmware.placement import Placed, select
-from stagewise.backends.firmware.schedule import Buffer, Schedule, Step, round_up
+from stagewise.backends.firmware.schedule import Buffer, Schedule, Step
 from stagewise.backends.firmware.sources import Firmware
 from stagewise.backends.ops import OPS
+from stagewise.backends.report import Place
 from stagewise.backends.runtime.generate import kernel_ops
 from stagewise.backends.targets import TARGETS
 
@@ -107,7 +109,7 @@ class Sweep:
             elif torch.is_tensor(value):
                 given[name] = self.buffer(value)
         step = Step(
-            op.name, True, given, self.buffer(expected, start), (f"{len(self.placed)}", 0, "")
+            op.name, True, given, self.buffer(expected, start), Place(str(len(self.placed)))
         )
         kernel, size = select(step, self.target)
         self.placed.append(Placed(step, kernel, self.reserve(size, self.target.alignment)))

@@ -1,15 +1,9 @@
-"""Measuring error and time."""
+"""How far tensors are from those expected."""
 
 import math
-import statistics
-import time
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
-
-_BURST_SECONDS = 0.02
 
 
 def sqnr(expected: Tensor, actual: Tensor) -> float:
@@ -54,19 +48,3 @@ def decibels_of(signal: float, noise: float) -> float:
     if not noise:
         return math.inf
     return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
-
-
-def latencies(calls: Sequence[Callable[[], Any]], seconds: float) -> list[float]:
-    """Each function's median time for one call. They take turns in short bursts, so that all
-    meet the same state of the machine."""
-    samples: list[list[float]] = [[] for _ in calls]
-    deadline = time.perf_counter() + seconds
-    while not samples[-1] or time.perf_counter() < deadline:
-        for call, times in zip(calls, samples, strict=True):
-            call()  # The first call of a burst refills the caches.
-            count, start = 0, time.perf_counter()
-            while (spent := time.perf_counter() - start) < _BURST_SECONDS:
-                call()
-                count += 1
-            times.append(spent / count)
-    return [statistics.median(times) for times in samples]

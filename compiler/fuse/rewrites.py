@@ -1,74 +1,36 @@
-"""Stage 4: quantize and dequantize patterns become integer ops. Nothing here knows the target."""
+"""From quantize and dequantize nodes, and the ops between them, to Stagewise's ops."""
 
-import operator
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
-from torchao.quantization.pt2e.quantizer import Quantizer
+from torch.fx import Node
 
 from stagewise.backends.arithmetic import INT8_MIN, Affine, fixed_point
-from stagewise.backends.ops import OPS, op_of, ops_covering
+from stagewise.backends.ops import OPS
 from stagewise.backends.ops._declaration import Role
 from stagewise.backends.ops._match import Activation, Filters, Match
-from stagewise.backends.report import FloatOp, float_rows
-from stagewise.compiler.convert import Converted
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
-from stagewise.compiler.graph.modules import clone, fresh_copy
 from stagewise.compiler.graph.nodes import (
     SIZE_READS,
     aten,
     attribute,
     calls,
     is_constant,
-    is_float,
     is_static,
-    op_name,
     readers,
     value_of,
 )
 from stagewise.compiler.graph.origin import origin_of, set_origin
-from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern, mask_nodes
+from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, Pattern, find_pattern
 from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE, affine_of
-from stagewise.compiler.graph.rewrite import Editor, check_skip, rewrite, run_rewrites
+from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.schemes import SCHEMES, scheme_of
 from stagewise.compiler.graph.sizes import size_argument
 from stagewise.compiler.graph.state import State, is_state, state_nodes
-from stagewise.compiler.graph.symbolic import tracing_settings
-from stagewise.compiler.stage import SavableStage, expect
-
-
-@dataclass(repr=False, eq=False)
-class Fused(SavableStage):
-    """Integer ops, run by their Python references. Every target computes the same integers."""
-
-    quantizer: Quantizer
-    float_ops: list[FloatOp]
-
-    def _rows(self) -> list[tuple[str, str]]:
-        return [*super()._rows(), *float_rows(self.float_ops)]
-
-
-@tracing_settings()
-def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
-    """Replace each quantized pattern by its integer op. It reads the graph, not annotations."""
-    expect("fuse", converted, Converted)
-    module = fresh_copy(converted.module)
-    rewrites = (
-        drop_unsupported,
-        fuse_op,
-        fuse_weights_only,
-        fuse_state,
-        fuse_quantize,
-        fuse_dequantize,
-    )
-    fired = run_rewrites("fuse", module, rewrites, check_skip("fuse", skip))
-    module = clone(module, own_tensors=False)
-    return Fused(module, converted.signature, fired, converted.quantizer, _float_ops(module))
 
 
 @rewrite(*quantized.ALL_DEQUANTIZE)
@@ -257,27 +219,3 @@ def fuse_dequantize(node: Node, editor: Editor) -> Node:
     for read in [user for user in node.users if user.target in SIZE_READS]:
         read.replace_input_with(node, x.node)
     return editor.call(OPS["dequantize"].logical.overload, x.node, x.scale, x.zero_point)
-
-
-def _float_ops(module: GraphModule) -> list[FloatOp]:
-    found, masks = [], mask_nodes(module.graph)
-    for node in module.graph.nodes:
-        if node.op != "call_function" or op_of(node.target) or node in masks:
-            continue
-        scheme = scheme_of(node)
-        if not scheme.bits and not (scheme.weights and ops_covering(node.target, keeps_float=True)):
-            continue
-        only_moves = any(op.moves_data for op in ops_covering(node.target))
-        if only_moves or calls(node, operator.getitem, *SIZE_READS):
-            continue
-        if any(map(is_float, (node, *node.all_input_nodes))):
-            origin = origin_of(node)
-            found.append(FloatOp(op_name(node), origin.path, origin.source, _reason(node)))
-    return found
-
-
-def _reason(node: Node) -> str:
-    if reason := node.meta.get("float_reason"):
-        return str(reason)
-    pattern = find_pattern(node, keeps_float=not scheme_of(node).bits)
-    return pattern if isinstance(pattern, str) else "its operands and result were not all quantized"

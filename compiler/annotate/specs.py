@@ -1,0 +1,89 @@
+"""PT2E's annotations, from the roles that each op declares for its operands."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import quantizer as pt2e
+
+from stagewise.backends.arithmetic import DTYPES, INT8_MAX, INT32_MAX, INT32_MIN
+from stagewise.backends.ops._declaration import Role
+from stagewise.compiler.annotate.observers import (
+    HalfObserver,
+    RangeObserver,
+    WeightObserver,
+    limits_of,
+)
+from stagewise.compiler.annotate.selection import Selected
+from stagewise.compiler.annotate.simulators import RangeSimulator, WeightSimulator
+from stagewise.compiler.graph.nodes import is_float, value_of
+from stagewise.compiler.graph.patterns import Pattern
+from stagewise.compiler.graph.schemes import Scheme
+from stagewise.compiler.graph.state import state_nodes
+
+_ANNOTATION = "quantization_annotation"
+
+
+def _note(node: Node) -> Any:
+    return node.meta.setdefault(_ANNOTATION, pt2e.QuantizationAnnotation(_annotated=True))
+
+
+def _activation(bits: int, training: bool) -> Any:
+    qscheme, low, high = limits_of(DTYPES[bits])
+    observer = RangeSimulator if training else RangeObserver
+    return pt2e.QuantizationSpec(DTYPES[bits], observer, low, high, qscheme)
+
+
+def _weight(pattern: Pattern, scheme: Scheme, training: bool) -> Any:
+    if scheme.weights == torch.float16:
+        return pt2e.QuantizationSpec(torch.float16, HalfObserver)
+    qscheme = torch.per_channel_symmetric if scheme.per_channel else torch.per_tensor_symmetric
+    axis = pattern.op.weights.axis(pattern.call)
+    observer = (WeightSimulator if training else WeightObserver).with_args(axis=axis)
+    return pt2e.QuantizationSpec(torch.int8, observer, -INT8_MAX, INT8_MAX, qscheme, axis)
+
+
+def annotate_op(selected: Selected, scheme: Scheme, training: bool) -> None:
+    pattern, node = selected.pattern, selected.pattern.node
+    inputs = _note(node).input_qspec_map
+    if not pattern.op.keeps_float:
+        output = own = _activation(node.meta["bits"], training)
+        inputs.update(dict.fromkeys(pattern.operands(Role.OBSERVED), own))
+        if shared := list(pattern.operands(Role.SHARED)):
+            output = pt2e.SharedQuantizationSpec((shared[0], node))
+            inputs.update(dict.fromkeys(shared, output) | {shared[0]: own})
+        _note(selected.last).output_qspec = output
+    for weight in pattern.operands(Role.WEIGHT):
+        inputs[weight] = _weight(pattern, scheme, training)
+        for bias in pattern.operands(Role.BIAS):
+            inputs[bias] = pt2e.DerivedQuantizationSpec(
+                [(next(pattern.operands(Role.OBSERVED)), node), (weight, node)],
+                partial(_bias_parameters, channels=len(value_of(bias))),
+                torch.int32,
+                INT32_MIN,
+                INT32_MAX,
+                torch.per_channel_symmetric,
+                ch_axis=0,
+            )
+
+
+def annotate_state(model: GraphModule, selected: Sequence[Selected]) -> None:
+    """A state is integer where an integer op writes it, or where only such ops read it. What is
+    stored and what is read share one scale, so that it is rounded once."""
+    results, ops = {each.last for each in selected}, {each.pattern.node for each in selected}
+    for read, write in state_nodes(model):
+        (value,) = write.all_input_nodes
+        neighbours = [value] if value in results else list(read.users)
+        if value in results or (neighbours and ops.issuperset(neighbours) and is_float(read)):
+            bits = max(each.meta["bits"] for each in neighbours)
+            _note(read).output_qspec = _activation(bits, bool(model.meta.get("training")))
+            _note(write).input_qspec_map[value] = pt2e.SharedQuantizationSpec(read)
+
+
+def _bias_parameters(observers: Sequence[Any], channels: int) -> tuple[Tensor, Tensor]:
+    input_scale, weight_scales = (observer.calculate_qparams()[0] for observer in observers)
+    scales = (input_scale * weight_scales).repeat(channels // len(weight_scales))
+    return scales, torch.zeros(channels, dtype=torch.int64)

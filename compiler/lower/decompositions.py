@@ -1,0 +1,199 @@
+"""Float ops that the ExecuTorch runtime has no kernel for, written with ones that it has."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from stagewise.backends.ops._windows import for_each_axis
+from stagewise.compiler.graph.nodes import aten
+
+#: In the form that `ExportedProgram.run_decompositions` takes.
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def _decomposes(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        DECOMPOSITIONS.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+@_decomposes(aten.round.decimals)
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    power = 10.0 ** abs(decimals)
+    return (x * power).round() / power if decimals >= 0 else (x / power).round() * power
+
+
+@_decomposes(aten.sort.default)
+def _sort(x: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    return x.topk(x.shape[dim], dim, largest=descending)
+
+
+@_decomposes(aten.median.dim)
+def _median_along(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    if x.dim() == 0:
+        return x.clone(), torch.zeros((), dtype=torch.int64)
+    lower_half = x.topk((x.shape[dim] + 1) // 2, dim, largest=False)
+    index = lower_half.indices.narrow(dim, -1, 1)
+    if x.is_floating_point():
+        nans = x.isnan()
+        index = nans.float().argmax(dim, True).where(nans.any(dim, True), index)
+    value = x.gather(dim, index)
+    return (value, index) if keepdim else (value.squeeze(dim), index.squeeze(dim))
+
+
+@_decomposes(aten.median.default)
+def _median(x: Tensor) -> Tensor:
+    return _median_along(x.reshape(-1), 0)[0]
+
+
+def _by_planes(
+    x: Tensor, taps: Sequence[Callable[[Tensor], Tensor]], step: int, gap: int
+) -> Tensor:
+    """Convolve along the depth, where each tap is a function of one plane."""
+    planes = x.movedim(-3, -4)
+    reach = planes.shape[-4] - gap * (len(taps) - 1)
+    picked = [
+        planes.narrow(-4, gap * index, reach)[..., ::step, :, :, :] for index in range(len(taps))
+    ]
+    results = [
+        tap(part.reshape(-1, *part.shape[-3:])) for tap, part in zip(taps, picked, strict=True)
+    ]
+    total = functools.reduce(torch.add, results)
+    return total.reshape(*picked[0].shape[:-3], *total.shape[1:]).movedim(-4, -3)
+
+
+def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + bias.reshape(-1, 1, 1, 1)
+
+
+@_decomposes(aten.conv3d.default)
+def _conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    stride, padding, dilation = (for_each_axis(each, 3) for each in (stride, padding, dilation))
+    options = {
+        "stride": stride[1:],
+        "padding": padding[1:],
+        "dilation": dilation[1:],
+        "groups": groups,
+    }
+    taps = [functools.partial(F.conv2d, weight=plane, **options) for plane in weight.unbind(2)]
+    padded = F.pad(x, (0, 0, 0, 0, padding[0], padding[0]))
+    return _with_bias(_by_planes(padded, taps, stride[0], dilation[0]), bias)
+
+
+@_decomposes(aten.conv_transpose3d.input)
+def _conv_transpose3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    extra: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    stride, padding, extra, dilation = (
+        for_each_axis(e, 3) for e in (stride, padding, extra, dilation)
+    )
+    options = {"stride": stride[1:], "padding": padding[1:], "output_padding": extra[1:]}
+    options |= {"dilation": dilation[1:], "groups": groups}
+    taps = [functools.partial(F.conv_transpose2d, weight=w, **options) for w in weight.unbind(2)]
+    spread = F.pad(x.unsqueeze(-3), (0, 0, 0, 0, 0, stride[0] - 1)).flatten(-4, -3)
+    edge = dilation[0] * (len(taps) - 1) - padding[0]
+    padded = F.pad(spread, (0, 0, 0, 0, edge, edge + extra[0] - stride[0] + 1))
+    return _with_bias(_by_planes(padded, taps[::-1], 1, dilation[0]), bias)
+
+
+def _separably(
+    x: Tensor, in_plane: Callable[..., Tensor], in_depth: Callable[..., Tensor]
+) -> Tensor:
+    planes = in_plane(x.reshape(-1, 1, *x.shape[-2:]))
+    columns = in_depth(planes.reshape(-1, 1, x.shape[-3], math.prod(planes.shape[-2:])))
+    return columns.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
+
+
+def _split(value: Any, unit: int) -> tuple[list[int], list[int]]:
+    """A 3-D pool's option, for the planes and for the depth."""
+    depth, *plane = for_each_axis(value, 3)
+    return plane, [depth, unit]
+
+
+@_decomposes(aten.max_pool3d.default)
+def _max_pool3d(
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    options = (
+        _split(kernel, 1),
+        _split(stride or kernel, 1),
+        _split(padding, 0),
+        _split(dilation, 1),
+    )
+    plane, depth = zip(*options, strict=True)
+    pool = aten.max_pool2d.default
+    return _separably(x, lambda y: pool(y, *plane, ceil_mode), lambda y: pool(y, *depth, ceil_mode))
+
+
+@_decomposes(aten.avg_pool3d.default)
+def _avg_pool3d(
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_pad: bool = True,
+    divisor: int | None = None,
+) -> Tensor:
+    plane, depth = zip(
+        _split(kernel, 1), _split(stride or kernel, 1), _split(padding, 0), strict=True
+    )
+    return _separably(
+        x,
+        lambda y: aten.avg_pool2d.default(y, *plane, ceil_mode, count_pad, divisor),
+        lambda y: aten.avg_pool2d.default(y, *depth, ceil_mode, count_pad, divisor and 1),
+    )
+
+
+@_decomposes(aten.adaptive_avg_pool3d.default)
+def _adaptive_avg_pool3d(x: Tensor, size: Sequence[int]) -> Tensor:
+    pool = aten.adaptive_avg_pool2d.default
+    return _separably(x, lambda y: pool(y, size[1:]), lambda y: pool(y, [size[0], y.shape[-1]]))
+
+
+@_decomposes(
+    aten.adaptive_max_pool1d.default,
+    aten.adaptive_max_pool2d.default,
+    aten.adaptive_max_pool3d.default,
+)
+def _adaptive_max_pool(x: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Gathers every window, with its last position repeated up to the longest one's length."""
+    rank = len(size)
+    positions = torch.zeros((), dtype=torch.int64)
+    for axis, (length, out) in enumerate(zip(x.shape[-rank:], size, strict=True)):
+        index = torch.arange(out).unsqueeze(1)
+        start, last = index * length // out, ((index + 1) * length - 1) // out
+        taps = (start + torch.arange(length // out + 2)).minimum(last)
+        along = [taps.shape[each // rank] if each % rank == axis else 1 for each in range(2 * rank)]
+        positions = positions * length + taps.reshape(along)
+    windows = x.flatten(-rank).index_select(-1, positions.flatten())
+    values, taken = windows.unflatten(-1, (*size, -1)).max(-1, keepdim=True)
+    indices = positions.flatten(rank).expand(*taken.shape[:-1], -1).gather(-1, taken)
+    return values.squeeze(-1), indices.squeeze(-1)

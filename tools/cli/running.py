@@ -1,0 +1,82 @@
+"""Runs a program or a stage on a file of data, and joins and saves its outputs."""
+
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from stagewise.backends.files import write_atomically
+from stagewise.compiler.annotate.samples import calls_for
+from stagewise.tools.cli.arrays import UsageError
+from stagewise.tools.cli.fitting import read_batches
+from stagewise.tools.cli.results import Result, check_output
+from stagewise.tools.tables import json_text
+
+
+def run_on_data(options: Any, subject: Any, call: Callable[..., Any]) -> Result:
+    """Runs all of the data, and joins the calls' outputs."""
+    signature = subject.signature
+    check_output(options.output, options.file, options.data)
+    suffixes = (".npz", ".npy") if len(signature.outputs) == 1 else (".npz",)
+    if options.output and options.output.suffix not in suffixes:
+        raise UsageError(
+            f"the outputs go to a {' or '.join(suffixes)} file, not to {options.output}."
+        )
+    columns: list[list[Tensor]] = [[] for _ in signature.outputs]
+    for number, batch in enumerate(read_batches(options.data, signature, options.nhwc)):
+        calls = calls_for(signature, signature.as_keywords(batch), number, options.command)
+        cut = [(len(x), len(y)) for x, y in zip(batch, calls[0], strict=True) if x.shape != y.shape]
+        total, rows = cut[0] if cut else (1, 1)
+        for start, tensors in zip(range(0, total, rows), calls, strict=True):
+            args, kwargs = signature.scatter(tensors)
+            results = filter(torch.is_tensor, pytree.tree_leaves(call(*args, **kwargs)))
+            for column, x in zip(columns, results, strict=True):
+                column.append(x if start + rows <= total else _unfilled(x, total, rows))
+    arrays = {
+        name: x
+        for info, column in zip(signature.outputs, columns, strict=True)
+        for name, x in _joined(info.name, column)
+    }
+    lines = [f"{name}: {x.dtype}{list(x.shape)}\n{x}" for name, x in arrays.items()]
+    if options.output:
+        _save(options.output, arrays)
+        lines.append(f"Wrote {options.output}.")
+    return Result(
+        "\n".join(lines), json_text({"outputs": {name: x.tolist() for name, x in arrays.items()}})
+    )
+
+
+def _unfilled(x: Tensor, total: int, rows: int) -> Tensor:
+    """An output of a short last batch, which was filled up."""
+    if x.shape[:1] != (rows,):
+        raise UsageError(
+            f"the data has {total} entries along its first axis, and the model takes {rows}. "
+            "Its outputs do not have that axis first, so it is no batch that could be filled up."
+        )
+    return x[: total % rows]
+
+
+def _joined(name: str, column: Sequence[Tensor]) -> list[tuple[str, Any]]:
+    """One array, or one for each call where their shapes differ."""
+    if len({x.shape[1:] for x in column}) > 1:
+        return [(f"{name}_{index}", x.numpy()) for index, x in enumerate(column)]
+    return [(name, (torch.cat if column[0].dim() else torch.stack)(list(column)).numpy())]
+
+
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    data = io.BytesIO()
+    if path.suffix == ".npz":
+        np.savez(data, **arrays)
+    elif len(arrays) == 1:
+        np.save(data, *arrays.values())
+    else:
+        raise UsageError(f"the outputs differ in shape, so they need a .npz file, not {path}.")
+    try:
+        write_atomically(path, data.getvalue())
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,94 @@
+"""The values inside a stage's graph."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+from torch.fx import GraphModule, Interpreter, Node
+
+from stagewise.backends.ops import OPS
+from stagewise.backends.signature import Signature
+from stagewise.backends.values import Held
+from stagewise.compiler.annotate import observer_nodes
+from stagewise.compiler.graph import quantized
+from stagewise.compiler.graph.modules import fresh_copy, inputs_of
+from stagewise.compiler.graph.nodes import is_input, op_name, schema_of, value_of
+from stagewise.compiler.graph.origin import origin_of
+from stagewise.tools.samples import Call, as_inputs, as_real
+from stagewise.tools.tracing.values import Seen, Trace
+
+#: Sees a node's value, and may return a tensor to go on with in its place.
+Visit = Callable[[Node, Seen], Tensor | None]
+
+
+def held_by(node: Node, unnamed: bool = False) -> Held | None:
+    """A dequantize of PT2E's holds rounded values. Ours repeats the integers before it."""
+    origin, value = origin_of(node), value_of(node)
+    is_repeat = node.target in (*quantized.ALL_QUANTIZE, OPS["dequantize"].logical.overload)
+    if is_repeat or not isinstance(value, Tensor) or node.op in ("call_module", "output"):
+        return None
+    if not origin.value and not unnamed:
+        return None
+    if value.is_floating_point():
+        return replace(origin, affine=quantized.affine_of(node, quantized.DEQUANTIZE))
+    return origin
+
+
+class GraphRunner(Interpreter):
+    """It has its own copy of the module, so its own state. With `unnamed` it also sees the steps on
+    the way to the model's tensors, whose key is empty."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        signature: Signature,
+        *,
+        unobserved: bool = False,
+        unnamed: bool = False,
+    ) -> None:
+        module = fresh_copy(module).eval()
+        for node in observer_nodes(module) if unobserved else ():
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            module.graph.erase_node(node)
+        super().__init__(module)
+        self.signature, self.extra_traceback = signature, False
+        self._held = {node: held_by(node, unnamed) for node in module.graph.nodes}
+        self._mutates = any(getattr(schema_of(node), "is_mutable", False) for node in self._held)
+        # Dequantizing weights would be most of each call.
+        self._constants: dict[Node, Any] = {}
+        self._static: set[Node] = set()
+        for node in () if self._mutates else module.graph.nodes:
+            if (
+                not is_input(node)
+                and node.op != "output"
+                and self._static >= set(node.all_input_nodes)
+            ):
+                self._static.add(node)
+        self._visit: Visit = lambda node, seen: None
+        self._values: list[Seen] = []
+
+    def __call__(self, call: Call, visit: Visit = lambda node, seen: None) -> Trace:
+        self._visit, self._values = visit, []
+        given = dict(zip(inputs_of(self.graph), as_inputs(self.signature, call), strict=True))
+        leaves = [
+            given[node].clone() if node in given else value_of(node)
+            for node in self.graph.find_nodes(op="placeholder")
+        ]
+        outputs = self.run(*leaves, enable_io_processing=False)
+        tensors = [each for each in outputs if isinstance(each, Tensor)]
+        return Trace(self._values, as_real(self.signature.outputs, tensors))
+
+    def run_node(self, node: Node) -> Any:
+        if node in self._static:
+            if node not in self._constants:
+                self._constants[node] = super().run_node(node)
+            return self._constants[node]
+        result = super().run_node(node)
+        if (held := self._held[node]) is None or not isinstance(result, Tensor):
+            return result
+        op = "input" if node.op == "placeholder" else op_name(node)
+        stored = result.clone() if self._mutates else result
+        self._values.append(Seen(held, origin_of(node).place, op, stored))
+        replacement = self._visit(node, self._values[-1])
+        return result if replacement is None else replacement
