@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,6 +20,11 @@ settings.load_profile("seeded")
 
 # Tests run in several processes, and their models are small.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    # Or each full collection walks all that torch has imported.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

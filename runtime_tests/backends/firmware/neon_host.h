@@ -1,15 +1,22 @@
 /* Runs a sweep's calls as the host glue may: see test_neon_host.py. Included by its model.c. */
-#include <stdio.h>
-#include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+static void say(const char *text) {
+  for (; *text; ++text)
+    write(STDERR_FILENO, text, 1);
+}
+
+#define EXPECT(condition)                                                                          \
+  if (!(condition))                                                                                \
+  say(__func__), say(": not " #condition), _exit(1)
+
 /* Memory that ends where an unreadable page starts, so it is aligned only as its size is. */
 static void *fenced(size_t bytes) {
-  const size_t page = (size_t)sysconf(_SC_PAGESIZE), whole = (bytes + page - 1) / page * page;
+  const size_t page = getauxval(AT_PAGESZ), whole = (bytes + page - 1) / page * page;
   char *start = mmap(NULL, whole + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || (whole && mprotect(start, whole, PROT_READ | PROT_WRITE)))
-    abort();
+  EXPECT(start != MAP_FAILED && (!whole || !mprotect(start, whole, PROT_READ | PROT_WRITE)));
   return start + whole - bytes;
 }
 
@@ -22,10 +29,6 @@ static sw_tensor moved(sw_tensor tensor) {
   return tensor;
 }
 
-#define EXPECT(condition)                                                                          \
-  if (!(condition))                                                                                \
-  fprintf(stderr, "%s: not %s\n", __func__, #condition), exit(1)
-
 /* In three parts, the last first. Each has its own scratch, as a thread would. */
 #define RUN_IN_PARTS(kernel, scratch, result)                                                      \
   const sw_plan plan = kernel##_plan(&p);                                                          \
@@ -37,7 +40,7 @@ static sw_tensor moved(sw_tensor tensor) {
 
 int main(void) {
   static uint8_t arena[MODEL_ARENA_BYTES] __attribute__((aligned(16)));
-  EXPECT(fread(arena, sizeof arena, 1, stdin) == 1);
+  EXPECT(read(STDIN_FILENO, arena, sizeof arena) == sizeof arena);
   EXPECT(model_run(arena) == 0);
-  return fwrite(arena, sizeof arena, 1, stdout) != 1;
+  return write(STDOUT_FILENO, arena, sizeof arena) != sizeof arena;
 }

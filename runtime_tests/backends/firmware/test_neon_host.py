@@ -2,19 +2,17 @@
 
 import itertools
 import math
-import os
 import re
 import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-
 from runtime_tests.backends.firmware.devices import require
 from runtime_tests.backends.firmware.test_sweep import QuicklyBuilt, Sweep, examples, strategies
 from runtime_tests.backends.strategies import kernel_call
-from stagewise.backends.cache import cache_directory
+from runtime_tests.support import missing
+from stagewise.backends.firmware import toolchain
 from stagewise.backends.firmware.schedule import Schedule
 from stagewise.backends.firmware.toolchain import find_compiler
 from stagewise.backends.ops import OPS
@@ -37,36 +35,43 @@ FOREIGN = [
 
 
 def build(directory, files, *flags):
+    """Against musl's headers, but linked with tiny_libc.c."""
     require("neon")
     if not shutil.which("qemu-aarch64"):
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("qemu-aarch64 is missing (on Debian: apt-get install qemu-user)")
+        missing("qemu-aarch64 is missing (on Debian: apt-get install qemu-user)")
+    files = files | {"tiny_libc.c": Path(__file__).with_name("tiny_libc.c").read_text()}
     for name, text in files.items():
         (directory / name).parent.mkdir(exist_ok=True)
         (directory / name).write_text(text)
-    zig = [*find_compiler("neon").command[:2], "-target", "aarch64-linux-musl"]
-    sources = [name for name in files if name.endswith(".c")]
-    subprocess.run(
-        [*zig, "-O3", "-g0", "-Wall", "-Werror", *flags, *sources, "-o", "program"],
-        cwd=directory,
-        env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(cache_directory() / "zig")},
-        check=True,
+    zig, sources = find_compiler("neon").command, [name for name in files if name.endswith(".c")]
+    strict = ["-O3", "-g0", "-Wall", "-Werror", "-fno-stack-protector"]
+    for name in sources:
+        for_linux = [*zig[:2], "-target", "aarch64-linux-musl", *strict, *flags]
+        toolchain._run([*for_linux, "-c", name, "-o", f"{name}.o"], directory)
+    toolchain._run(
+        [*zig, "-static", *(f"{name}.o" for name in sources), "-o", "program"], directory
     )
     return directory / "program"
 
 
 def run(program, cpu, given=b""):
-    command = ["qemu-aarch64", "-cpu", cpu, program]
-    result = subprocess.run(command, input=given, capture_output=True, cwd=program.parent)
+    """Through files, which are read and written in one call."""
+    folder = program.parent
+    (folder / "in").write_bytes(given)
+    with (folder / "in").open() as stdin, (folder / "out").open("w") as stdout:
+        command = ["qemu-aarch64", "-cpu", cpu, program]
+        result = subprocess.run(
+            command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, cwd=folder
+        )
     assert result.returncode == 0, result.stderr.decode()
-    return result.stdout
+    return (folder / "out").read_bytes()
 
 
 def test_only_a_cpu_with_dot_products_is_usable(tmp_path):
     main = """
         #include "neon/cpu.h"
-        #include <stdio.h>
-        int main(void) { printf("%d", sw_has_dot_product()); }
+        #include <unistd.h>
+        int main(void) { return write(1, sw_has_dot_product() ? "1" : "0", 1) != 1; }
     """
     program = build(tmp_path, {"main.c": main}, f"-I{KERNELS}")
     assert run(program, "cortex-a76") == b"1"
