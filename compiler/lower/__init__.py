@@ -25,7 +25,6 @@ from stagewise.compiler.stage import Stage, expect
 REWRITES = (
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
-    float_forms.crop_by_slicing,
     layout.name_permuted,
     layout.fold_padding,
     channels.remove_constant_channels,

@@ -24,6 +24,20 @@ def _decomposes(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., A
     return register
 
 
+@_decomposes(aten.pad.default)
+def _pad(x: Tensor, amounts: Sequence[Any], mode: str = "constant", value: Any = None) -> Any:
+    """The runtime's constant padding takes no negative amount."""
+    if mode != "constant" or not all(isinstance(n, int) for n in amounts):
+        return NotImplemented
+    # Padding comes first, since a crop may reach into the other side's.
+    if max(amounts) > 0:
+        x = aten.constant_pad_nd.default(x, [max(n, 0) for n in amounts], value or 0)
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if min(before, after) < 0:
+            x = aten.slice.Tensor(x, -1 - axis, max(-before, 0), min(after, 0) or None)
+    return x
+
+
 @_decomposes(aten.round.decimals)
 def _round(x: Tensor, *, decimals: int) -> Tensor:
     power = 10.0 ** abs(decimals)
@@ -91,7 +105,7 @@ def _conv3d(
         "groups": groups,
     }
     taps = [functools.partial(F.conv2d, weight=plane, **options) for plane in weight.unbind(2)]
-    padded = F.pad(x, (0, 0, 0, 0, padding[0], padding[0]))
+    padded = _pad(x, (0, 0, 0, 0, padding[0], padding[0]))
     return _with_bias(_by_planes(padded, taps, stride[0], dilation[0]), bias)
 
 
@@ -112,9 +126,9 @@ def _conv_transpose3d(
     options = {"stride": stride[1:], "padding": padding[1:], "output_padding": extra[1:]}
     options |= {"dilation": dilation[1:], "groups": groups}
     taps = [functools.partial(F.conv_transpose2d, weight=w, **options) for w in weight.unbind(2)]
-    spread = F.pad(x.unsqueeze(-3), (0, 0, 0, 0, 0, stride[0] - 1)).flatten(-4, -3)
+    spread = _pad(x.unsqueeze(-3), (0, 0, 0, 0, 0, stride[0] - 1)).flatten(-4, -3)
     edge = dilation[0] * (len(taps) - 1) - padding[0]
-    padded = F.pad(spread, (0, 0, 0, 0, edge, edge + extra[0] - stride[0] + 1))
+    padded = _pad(spread, (0, 0, 0, 0, edge, edge + extra[0] - stride[0] + 1))
     return _with_bias(_by_planes(padded, taps[::-1], 1, dilation[0]), bias)
 
 

@@ -43,18 +43,3 @@ def use_faster_kernels(node: Node, editor: Editor) -> Node | None:
         )
     is_plain = option == "none" and value_of(x).dtype == torch.float32
     return editor.call(OPS["float_gelu"].logical.overload, x) if is_plain else None
-
-
-@rewrite(aten.pad.default)
-def crop_by_slicing(node: Node, editor: Editor) -> Node | None:
-    """The runtime's constant padding takes no negative amount."""
-    x, amounts, mode, value = call_of(node).args.values()
-    if mode != "constant" or not all(isinstance(n, int) for n in amounts) or min(amounts) >= 0:
-        return None
-    # Padding comes first, since a crop may reach into the other side's.
-    if max(amounts) > 0:
-        x = editor.call(aten.pad.default, x, [max(n, 0) for n in amounts], mode, value)
-    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        if min(before, after) < 0:
-            x = editor.call(aten.slice.Tensor, x, -1 - axis, max(-before, 0), min(after, 0) or None)
-    return x

@@ -30,6 +30,18 @@ def test_a_float_pad_crops():
     assert_sound(model, (2, 4, 3), scheme="float", kind=FLOAT)
 
 
+@pytest.mark.parametrize("padding", [0, 2])
+def test_a_float_transposed_volume_crops(padding):
+    model = filled(nn.ConvTranspose3d(2, 3, (1, 2, 2), (3, 1, 1), (padding, 0, 0)))
+    assert_sound(model, (1, 2, 3, 2, 2), scheme="float", kind=FLOAT)
+
+
+def test_the_rounding_of_converteds_own_sums_is_not_laid_on_fuse():
+    conv = filled(nn.Conv2d(40, 16, (3, 5), 2, (2, 0)), "huge", 63)
+    model = Apply(lambda m, x: F.relu6(m.conv(F.mish(x))), conv=conv)
+    assert_sound(model, (3, 40, 4, 10), scheme="int16x8")
+
+
 def test_a_circular_pad_that_crops_is_integer():
     assert_sound(plain(lambda x: F.pad(x.tanh(), (-1, 2, 1, -1), "circular")), (1, 2, 4, 5))
 

@@ -1,22 +1,18 @@
 """Each stage against the one before, with every op fed that earlier stage's values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from stagewise.backends.ops import OPS, moves_data
-from stagewise.compiler import Converted, Decomposed
-from stagewise.compiler.graph import quantized
-from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.modules import fresh_copy
-from stagewise.compiler.graph.nodes import as_list, calls, is_static, value_of
-from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
+from stagewise.compiler.graph.nodes import calls
 from stagewise.compiler.stage import Stage
+from stagewise.tools.debugger.converted import compute_sums_exactly, restore_weights, skip_rounding
 from stagewise.tools.noise import Noise
 from stagewise.tools.samples import Call
 from stagewise.tools.tracing import runner_of
@@ -185,99 +181,18 @@ def first_mismatch(
         yield from check("decompose", run(model), run(decomposed), _same)
         yield from check("annotate", run(decomposed), run(annotated), _same)
         unrounded = fresh_copy(converted.module)
-        yield from _restore_weights(unrounded, decomposed, converted)
-        _skip_rounding(unrounded)
+        if path := restore_weights(unrounded, decomposed):
+            problem = "is further from its float value than rounding explains"
+            yield StageMismatch("convert", f"a constant of {path}", problem)
+        skip_rounding(unrounded)
         yield from check(
             "convert", run(decomposed), GraphRunner(unrounded, converted.signature), _same
         )
-        yield from check("fuse", run_all(converted), run_all(fused), _one_step)
+        patterns = replace(converted, module=fresh_copy(converted.module))
+        compute_sums_exactly(patterns.module)
+        yield from check("fuse", run_all(patterns), run_all(fused), _one_step)
         yield from check("lower", run(fused), run(lowered), _same_but_for_rows)
         # Kernels cannot be fed, so here the stage before is fed their values.
         yield from check("serialize", run(program), run(lowered), _same_but_for_rows)
 
     return next(mismatches(), None)
-
-
-def _skip_rounding(module: GraphModule) -> None:
-    for node in list(module.graph.nodes):
-        if calls(node, *quantized.ALL_DEQUANTIZE) and not is_static(node):
-            node.replace_all_uses_with(node.all_input_nodes[0].all_input_nodes[0])
-    module.graph.eliminate_dead_code()
-
-
-def _restore_weights(
-    module: GraphModule, decomposed: Decomposed, converted: Converted
-) -> Iterator[StageMismatch]:
-    """Checks each rounded constant against the float one, and puts that back in its place."""
-    originals = {_identity(node): node for node in decomposed.module.graph.nodes}
-    for node in list(module.graph.nodes):
-        original = originals.get(_identity(node))
-        if original is None or node.op != "call_function" or is_static(node):
-            continue
-        pattern = find_pattern(node) if node.target in WEIGHTED else None
-        for position, operand in enumerate(_flat(node.args)):
-            if not isinstance(operand, Node) or not is_static(operand):
-                continue
-            stored, before = evaluate(operand), _flat(original.args)[position : position + 1]
-            if not isinstance(stored, Tensor) or not stored.is_floating_point():
-                continue
-            has_float = before and isinstance(before[0], Node)
-            wanted = evaluate(before[0]) if has_float else torch.zeros_like(stored)
-            allowed = _half_steps(operand, stored)
-            if isinstance(pattern, Pattern):
-                wanted, allowed = _as_equalized(pattern, operand, wanted, allowed)
-            if wanted.shape != stored.shape or ((stored - wanted).abs() > allowed).any():
-                where = f"a constant of {origin_of(node).path or 'the top level'}"
-                yield StageMismatch(
-                    "convert", where, "is further from its float value than rounding explains"
-                )
-                return
-            module.register_buffer(name := f"restored_{node.name}_{position}", wanted.contiguous())
-            with module.graph.inserting_before(node):
-                node.replace_input_with(operand, module.graph.get_attr(name))
-
-
-def _identity(node: Node) -> tuple[Any, ...]:
-    """`convert` keeps the name and the op of each node that computes."""
-    return node.name, node.target
-
-
-def _flat(args: Sequence[Any]) -> list[Any]:
-    return [x for each in args for x in as_list(each)]
-
-
-def _half_steps(operand: Node, stored: Tensor) -> Tensor:
-    """How far rounding can have moved each value. One at its range's end was perhaps clipped."""
-    if not calls(operand, quantized.DEQUANTIZE, quantized.DEQUANTIZE_CHANNELS):
-        return (stored.abs() * 2**-10 + 2**-24).masked_fill(
-            stored.abs() == torch.finfo(torch.half).max, torch.inf
-        )
-    integers, (low, high) = evaluate(operand.all_input_nodes[0]), operand.args[-3:-1]
-    allowed = (
-        quantized.parameters_of(operand, stored.shape)[0].float() * 0.501 + stored.abs() * 1e-6
-    )
-    return allowed.masked_fill((integers == low) | (integers == high), torch.inf)
-
-
-def _as_equalized(
-    pattern: Pattern, operand: Node, wanted: Tensor, allowed: Tensor
-) -> tuple[Tensor, Tensor]:
-    """A layer's float weight or bias with its channels' gains, and for a bias the most that
-    correcting it can add."""
-    x, weight = pattern.call["input"], pattern.call["weight"]
-    into, out = origin_of(x).gains, origin_of(pattern.node).gains
-    if out:
-        wanted = (wanted.movedim(0, -1) * torch.tensor(out[1])).movedim(-1, 0)
-    if operand is weight:
-        if into:
-            groups = pattern.call.args.get("groups", 1)
-            by_group = wanted.reshape(groups, -1, wanted.shape[1], wanted.shape[2:].numel())
-            wanted = (by_group / torch.tensor(into[1]).reshape(groups, 1, -1, 1)).reshape(
-                wanted.shape
-            )
-        return wanted, allowed
-    affine = quantized.affine_of(x, quantized.DEQUANTIZE)
-    if affine and (steps := quantized.filter_scales(pattern, weight)) is not None:
-        taps = value_of(weight).numel() // len(steps)
-        allowed = allowed + (affine.high - affine.low) * affine.scale * taps * steps.float() / 2
-    return wanted, allowed
