@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 C_FILES = $(shell find backends examples -name '*.c' -o -name '*.h' -o -name '*.cpp')
 
-.PHONY: install system-tools test demo bench conformance fuzz lint wheel format
+.PHONY: install system-tools test demo bench conformance fuzz lint wheel format record
 
 install: $(READY)
 
@@ -58,3 +58,8 @@ format: $(READY)
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
 	@$(BIN)/clang-format -i $(C_FILES)
+
+# Rewrites what is derived from the source: the table of ops, and the recorded interface.
+record: $(READY)
+	$(BIN)/python -m runtime_tests.op_table
+	$(BIN)/python -m runtime_tests.compatibility.record

@@ -1,10 +1,15 @@
-"""Prints the table of docs/ops.md from the ops' declarations."""
+"""The table of docs/ops.md, from the ops' declarations. `make record` writes it there."""
+
+import re
+from pathlib import Path
 
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops._declaration import Borrowed, Op
 from stagewise.backends.runtime.generate import sets_of
 from stagewise.backends.targets import TARGETS, Target
 from stagewise.compiler.graph.schemes import SCHEMES
+
+PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
 
 def _kernel(op: Op, target: Target) -> str:
@@ -34,4 +39,4 @@ def op_table() -> str:
 
 
 if __name__ == "__main__":
-    print(op_table(), end="")
+    PAGE.write_text(re.sub(r"(?m)^\| Op \|.*\n(\|.*\n)+", lambda _: op_table(), PAGE.read_text()))

@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from runtime_tests.backends.firmware.devices import require
-from stagewise.tools.op_table import op_table
+from runtime_tests.op_table import PAGE, op_table
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -56,7 +56,7 @@ def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
 
 
 def test_the_table_of_ops_is_current():
-    assert op_table() in (ROOT / "docs" / "ops.md").read_text()
+    assert op_table() in PAGE.read_text(), "run make record"
 
 
 def test_streaming(tmp_path):

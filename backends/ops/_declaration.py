@@ -179,6 +179,10 @@ class Op:
     always_wide: bool = False
     #: Its kernel also takes a tensor whose memory order is channels-last.
     reads_channels_last: bool = False
+    #: A model's Python that reaches it, on a float tensor `{0}` of any shape and perhaps a `{1}`
+    #: that broadcasts to it. The fuzzer and the tests draw on these. Ops that need more than such
+    #: a line have a recipe in tools/fuzz/layers.py.
+    examples: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.kernel.register(self.name)

@@ -26,4 +26,5 @@ OP = Op(
     arguments=_arguments,
     activations=("a", "b"),
     reorder=elementwise,
+    examples=("torch.maximum({0}, {1})", "torch.minimum({1}, {0})"),
 )

@@ -1,7 +1,7 @@
 """Records today's interface, and writes the files of a new format version.
 
-Run `python -m runtime_tests.compatibility.record` after adding to the interface. It never rewrites
-the files of a format version that has some: those stand for what users have on disk.
+Run `make record` after adding to the interface. It never rewrites a file of a format version:
+those stand for what users have on disk.
 """
 
 import argparse
@@ -10,20 +10,27 @@ import inspect
 import json
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.nn import functional as F
 
 import stagewise.backends
 import stagewise.compiler as sw
 import stagewise.tools
 from runtime_tests.backends.firmware.test_emulate import MODELS
-from runtime_tests.support import flat, normal, trained
+from runtime_tests.support import Apply, flat, normal, trained
 from stagewise.backends.manifest import FORMAT_VERSION
+from stagewise.backends.ops.recurrent import recurrence
+from stagewise.backends.ops.softmax import masked_softmax
 from stagewise.backends.runtime.generate import kernel_ops
+from stagewise.backends.targets import TARGETS
+from stagewise.compiler.graph.rewrite import _OPTIONAL
+from stagewise.compiler.graph.schemes import SCHEMES
 from stagewise.tools.cli.arguments import parser
 from stagewise.tools.comparison import Comparison, Difference, Mismatch
 from stagewise.tools.debugger.report import Diagnosis, Layer
@@ -87,12 +94,29 @@ def _header():
     return {f"model.h: {macro or function}": [[], []] for macro, function in names}
 
 
+def _ops():
+    """A `.pte` calls the kernel forms, and a saved stage the others."""
+    forms = (form.overload for op in kernel_ops() for form in (op.kernel, op.logical))
+    return {
+        overload.name(): [list(map(_schema_entry, overload._schema.arguments)), []]
+        for overload in (*forms, masked_softmax, recurrence)
+    }
+
+
+def _schema_entry(argument):
+    default = f"={argument.default_value}" * argument.has_default_value()
+    return f"{argument.type} {argument.name}{default}"
+
+
+def _choices():
+    """The names that arguments and flags take."""
+    kinds = {"scheme": SCHEMES, "target": TARGETS, "skip": _OPTIONAL}
+    return {f"{kind}={name}": [[], []] for kind, names in kinds.items() for name in names}
+
+
 def interface():
     """For each name: its parameters by position, and by keyword. One with `=` may be left out."""
-    ops = {
-        f"stagewise::{op.name}": [list(map(str, op.kernel.parameters)), []] for op in kernel_ops()
-    }
-    return _python() | _commands() | _header() | ops
+    return _python() | _commands() | _header() | _ops() | _choices()
 
 
 def breaks(recorded, current):
@@ -116,33 +140,74 @@ def _dynamic():
     return model, normal((1, 2, 9))
 
 
-#: The model, its scheme, its target and its dynamic shapes.
+def _other_integer_ops():
+    def forward(m, x):
+        y = F.interpolate(m.slopes(m.conv(F.pad(x, (1, 1), "reflect"))), scale_factor=2.0)
+        y = torch.maximum(F.avg_pool1d(y, 2), F.max_pool1d(y, 2).tanh())
+        y = m.norm(y * y.mean(1, keepdim=True) + x).repeat(1, 2, 1)
+        return m.wide(torch.cat((y, x), 1)), m.rnn(x)[0]
+
+    layers = {"conv": nn.Conv1d(4, 4, 3), "slopes": nn.PReLU(4), "norm": nn.LayerNorm(6)}
+    layers |= {"wide": nn.Linear(6, 2), "rnn": nn.GRU(6, 3)}
+    return trained(Apply(forward, **layers)), normal((1, 4, 6))
+
+
+def _float_ops():
+    def forward(m, ids):
+        y = F.gelu(m.rnn(m.table(ids))[0])
+        return F.scaled_dot_product_attention(y, y, y)
+
+    model = Apply(forward, table=nn.Embedding(9, 4), rnn=nn.LSTM(4, 3))
+    return model, lambda: (torch.randint(9, (5,)),)
+
+
+_ALL_STAGES = (sw.Decomposed, sw.Converted, sw.Fused)
+
+
+@dataclasses.dataclass
+class _Case:
+    build: Callable
+    quantizer: sw.Quantizer
+    target: str
+    #: Those that are saved, besides the `.pte`.
+    stages: tuple = ()
+    dynamic_shapes: tuple | None = None
+
+
+#: Between them, the `.pte` files have every op of version 1, and the saved stages all that
+#: `fuse` makes. Those with float arithmetic have "dynamic" in their names.
 _CASES = {
-    "convolutions": (MODELS["convolutions"], "int8", "hexagon", None),
-    "cache": (MODELS["cache"], "int8", "cortex-m4", None),
-    "masks": (MODELS["masks and indices"], "int16x8", "avx2", None),
-    "lstm": (lambda: (nn.LSTM(4, 6).eval(), normal((5, 1, 4))), "int8", "neon", None),
-    "dynamic": (_dynamic, "int8_dynamic", "portable", ({2: Dim("length", min=4, max=16)},)),
+    "convolutions": _Case(MODELS["convolutions"], sw.Quantizer(), "hexagon"),
+    "cache": _Case(MODELS["cache"], sw.Quantizer(), "cortex-m4", _ALL_STAGES),
+    "masks": _Case(MODELS["masks and indices"], sw.Quantizer("int16x8"), "avx2", (sw.Fused,)),
+    "lstm": _Case(lambda: (nn.LSTM(4, 6).eval(), normal((5, 1, 4))), sw.Quantizer(), "neon"),
+    "dynamic": _Case(
+        *(_dynamic, sw.Quantizer("int8_dynamic"), "portable", _ALL_STAGES),
+        dynamic_shapes=({2: Dim("length", min=4, max=16)},),
+    ),
+    "others": _Case(
+        _other_integer_ops, sw.Quantizer("int8", {"wide": "int16x8"}), "cortex-m55", (sw.Fused,)
+    ),
+    "dynamic_fp16": _Case(_float_ops, sw.Quantizer("fp16_dynamic"), "avx2", _ALL_STAGES),
 }
 
 
-def _write_files(folder):
-    folder.mkdir()
-    for name, (build, scheme, target, shapes) in _CASES.items():
-        torch.manual_seed(0)
-        model, sample = build()
-        data = [sample() for _ in range(16)]
-        decomposed = sw.decompose(model, data[0], dynamic_shapes=shapes)
-        converted = sw.convert(sw.annotate(decomposed, sw.Quantizer(scheme)).calibrate(data))
-        fused = sw.fuse(converted)
-        results = {f"{name}.pte": sw.serialize(sw.lower(fused, target=target))}
-        for stage in (decomposed, converted, fused) if name in ("cache", "dynamic") else ():
+def _write_files(folder, name, case):
+    torch.manual_seed(0)
+    model, sample = case.build()
+    data = [sample() for _ in range(16)]
+    decomposed = sw.decompose(model, data[0], dynamic_shapes=case.dynamic_shapes)
+    converted = sw.convert(sw.annotate(decomposed, case.quantizer).calibrate(data))
+    fused = sw.fuse(converted)
+    results = {f"{name}.pte": sw.serialize(sw.lower(fused, target=case.target))}
+    for stage in (decomposed, converted, fused):
+        if isinstance(stage, case.stages):
             results[f"{name}.{type(stage).__name__.lower()}.pt2"] = stage
-        arrays = {f"input_{n}": torch.stack(x) for n, x in enumerate(zip(*data[:3], strict=True))}
-        for file, result in results.items():
-            result.save(folder / file)
-            arrays[file] = torch.stack([flat(result(*call)) for call in data[:3]])
-        np.savez_compressed(folder / f"{name}.npz", **arrays)
+    arrays = {f"input_{n}": torch.stack(x) for n, x in enumerate(zip(*data[:3], strict=True))}
+    for file, result in results.items():
+        result.save(folder / file)
+        arrays[file] = torch.stack([flat(result(*call)) for call in data[:3]])
+    np.savez_compressed(folder / f"{name}.npz", **arrays)
 
 
 if __name__ == "__main__":
@@ -151,5 +216,7 @@ if __name__ == "__main__":
         raise SystemExit(f"These would break users' programs: {', '.join(broken)}")
     lines = (f" {json.dumps(name)}: {json.dumps(current[name])}" for name in sorted(current))
     INTERFACE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    if not (FOLDER / f"version_{FORMAT_VERSION}").exists():
-        _write_files(FOLDER / f"version_{FORMAT_VERSION}")
+    (files := FOLDER / f"version_{FORMAT_VERSION}").mkdir(exist_ok=True)
+    for name, case in _CASES.items():
+        if not (files / f"{name}.npz").exists():
+            _write_files(files, name, case)

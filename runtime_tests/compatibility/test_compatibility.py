@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import stagewise.compiler as sw
-from runtime_tests.backends.firmware.devices import require
+from runtime_tests.backends.firmware.devices import DEVICES, require
 from runtime_tests.compatibility.record import FOLDER, INTERFACE, breaks, interface
 from runtime_tests.support import assert_identical, flat
 from stagewise.backends.manifest import FORMAT_VERSION
@@ -19,7 +19,7 @@ FILES = sorted(FOLDER.glob("version_*/*.pt[e2]"))
 def test_the_interface_only_grows_and_is_recorded():
     recorded, current = json.loads(INTERFACE.read_text()), interface()
     assert not list(breaks(recorded, current))
-    assert current == recorded, "run python -m runtime_tests.compatibility.record"
+    assert current == recorded, "run make record"
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_released_file_gives_its_outputs(path):
     else:
         assert_identical(outputs(loaded), expected)
     if isinstance(loaded, sw.Program):
-        if loaded.target in ("hexagon", "cortex-m4", "neon"):
+        if loaded.target in DEVICES:
             require(loaded.target)
             assert_identical(outputs(lambda *call: loaded.emulate(*call).outputs), expected)
     else:

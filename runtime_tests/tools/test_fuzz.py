@@ -1,17 +1,19 @@
 from dataclasses import replace
 
+import pytest
 import torch
 
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.devices import require
 from stagewise.backends.ops import OPS
 from stagewise.tools.fuzz import runner, verdicts
+from stagewise.tools.fuzz.case import Case, Input, Layer, Setup
 from stagewise.tools.fuzz.generator import generate
 from stagewise.tools.fuzz.reducer import reduce
 from stagewise.tools.resumable import Verdict
 
-#: Between them they have every op. After a change to the generator, choose anew from the log of
-#: `make fuzz`, which lists each model's ops.
+#: Between them they have every op that declares no examples. After a change to the generator,
+#: choose anew from the log of `make fuzz`, which lists each model's ops.
 SEEDS = (0, 12, 16, 35, 37, 70, 111, 157, 401, 427, 514)
 IN_STRIPS = 39
 
@@ -24,7 +26,19 @@ def verdict_on(seed, emulate):
 def test_the_generator_covers_every_op_and_its_models_are_sound():
     found = {seed: verdict_on(seed, False) for seed in SEEDS}
     assert not {seed: each for seed, each in found.items() if each.kind not in verdicts.SOUND}
-    assert {op for each in found.values() for op in each.detail.split()} == set(OPS)
+    covered = {op for each in found.values() for op in each.detail.split()}
+    assert covered >= {name for name, op in OPS.items() if not op.examples}
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize(("name", "code"), [(n, x) for n, op in OPS.items() for x in op.examples])
+def test_an_ops_examples_reach_it_from_a_model_to_a_device(name, code, scheme):
+    require("cortex-m4")
+    inputs = Input((2, 6, 5)), Input((6, 1))
+    setup = Setup(inputs, scheme, target="cortex-m4", emulate=True)
+    case = Case(("a", "b"), (Layer("y", code, ("a", "b")),), ("y",), setup)
+    verdict = verdicts.check(case.model(), setup)
+    assert verdict.kind == verdicts.EMULATED and name in verdict.detail.split(), verdict
 
 
 def test_a_model_in_strips_is_emulated():

@@ -1,12 +1,14 @@
 """Recipes for one random layer. One need not fit its operand: the generator tries it, and drops
 it if torch refuses."""
 
+import copy
 import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stagewise.backends.ops import OPS
 from stagewise.tools.fuzz.case import INDICES, Input
 from stagewise.tools.fuzz.weights import STYLES
 
@@ -181,11 +183,18 @@ def activation(dice: Dice, shape: Shape) -> Draft:
     return Draft(dice.choice(_FUNCTIONS))
 
 
+EXAMPLES = tuple(code for op in OPS.values() for code in op.examples)
+
+
 def arithmetic(dice: Dice, shape: Shape) -> Draft:
+    # From a copy of the dice, so that a new op changes no other choice of a seed.
+    declared = copy.copy(dice).choice(EXAMPLES).replace("{1}", "@")
     code = dice.one(
         *("{0} + @", "({0} + @).relu()", "@ - {0}", "torch.add({0}, @, alpha=-2.5)"),
-        *("{0} * @", "F.relu6(@ * {0})", "torch.maximum({0}, @)", "torch.minimum(@, {0})"),
+        *("{0} * @", "F.relu6(@ * {0})", declared, declared),
     )
+    if "@" not in code:
+        return Draft(code)
     other = tuple(dice.one(size, size, 1) for size in shape)[dice.one(0, 0, 1) :]
     if dice.chance(0.25):
         return Draft(code.replace("@", "{m}"), dice.filled(other))
