@@ -78,13 +78,21 @@ static inline const char *sw_conv_result_shape(const sw_conv_params *p, sw_ints 
                  p->before.count == rank && p->after.count == rank,
              "the geometry needs one valid entry for each spatial axis");
   SW_REQUIRE(p->bias.shape.count == 1, "the bias must have one axis");
+  SW_REQUIRE(rank > 0 || p->groups == 1, "a layer over no axes must have one group");
   *shape = p->x.shape;
+  int64_t volume = sw_last_size(&p->x);
   for (int32_t i = 0; i < rank; ++i) {
     const int64_t spread = (int64_t)(shape->at[first + i] - 1) * p->spread.at[i] + 1;
     const int64_t padded = spread + p->before.at[i] + p->after.at[i];
     const int64_t reach = (int64_t)(p->kernel.at[i] - 1) * p->dilation.at[i] + 1;
-    SW_REQUIRE(padded >= reach && sw_size(padded) > 0 && sw_size(spread) > 0,
-               "the kernel must fit the padded input");
+    const int32_t uncropped =
+        sw_size(spread + sw_max(p->before.at[i], 0) + sw_max(p->after.at[i], 0));
+    const int32_t extent = sw_max(uncropped, sw_max(p->stride.at[i], p->dilation.at[i]));
+    SW_REQUIRE(padded >= reach && spread > 0, "the kernel must fit the padded input");
+    /* Plans size scratch in int64, as small multiples of this volume. It stays below 2^56. */
+    SW_REQUIRE(uncropped > 0 && ((volume >> 25) + 1) * extent <= INT32_MAX,
+               "the padded input is too large");
+    volume *= extent;
     shape->at[first + i] = (int32_t)(padded - reach) / p->stride.at[i] + 1;
   }
   shape->at[shape->count - 1] = p->bias.shape.at[0];

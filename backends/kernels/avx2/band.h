@@ -26,8 +26,10 @@ typedef struct {
   int32_t rows, count;
   /* Of the padded input in scratch. `channels` is in bytes. */
   int32_t width, channels, in_rows;
-  /* From a depthwise value to its pair, and the bytes in scratch for each byte of input. */
-  int32_t partner, growth, element_bytes;
+  /* The bytes in scratch for each byte of input. */
+  int32_t growth, element_bytes;
+  /* From a depthwise value to its pair. */
+  int64_t partner;
   /* Where scratch holds each part. The widened values come first. */
   int64_t padded_at, pixels_at, runs_at, bytes;
 } sw_band;
@@ -62,7 +64,7 @@ static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s
   b.count = sw_ceil_div(s->h.out, b.rows);
   b.in_rows = (int32_t)band_reach(&s->h, b.rows);
   const sw_conv_axis *last = p->kernel.count == 1 ? &s->h : &s->w;
-  b.partner = s->depthwise && last->taps > 1 ? last->dilation * b.channels : 0;
+  b.partner = s->depthwise && last->taps > 1 ? (int64_t)last->dilation * b.channels : 0;
   const int64_t plane = row * b.in_rows;
   b.padded_at = band_aligned((plane * s->d.taps + BAND_SLACK) * b.growth);
   b.pixels_at = b.padded_at + band_aligned(plane + b.partner + BAND_SLACK);
@@ -195,7 +197,7 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
         band_copy(padded + i * row, x, (size_t)(taken * row));
     }
     if (s->depthwise)
-      band_pair(padded, in_rows * row, b->partner, b->element_bytes, wide);
+      band_pair(padded, in_rows * row, (int32_t)b->partner, b->element_bytes, wide);
     else if (b->element_bytes == 2)
       memcpy(wide, narrow, (size_t)(in_rows * row));
     else

@@ -48,7 +48,7 @@ static bands bands_of(const sw_conv_shape *s) {
   b.patches_at = 16 * 64 * (b.steps + 1);
   b.sums_at = b.patches_at + (int64_t)b.rows * b.across * b.patch;
   b.padded_at = b.sums_at + 64 * (4LL * b.across + OUTPUT_SLACK);
-  b.bytes = b.padded_at + (2LL * b.rows + 2) * (2 * b.across + 2) * s->in_channels + BAND_SLACK;
+  b.bytes = b.padded_at + (2LL * b.rows + 2) * (2LL * b.across + 2) * s->in_channels + BAND_SLACK;
   return b;
 }
 
