@@ -144,6 +144,13 @@ static inline int32_t sw_size(int64_t size) {
   return size < 0 || size > INT32_MAX ? -1 : (int32_t)size;
 }
 
+/* `sw_size` of `start` times a list of positive sizes. */
+static inline int32_t sw_size_times(int32_t start, const sw_ints *sizes) {
+  for (int32_t i = 0; i < sizes->count && start > 0; ++i)
+    start = sw_size((int64_t)start * sizes->at[i]);
+  return start;
+}
+
 /* Whether a list has `count` entries, each at least `least`. */
 static inline int sw_all_from(const sw_ints *list, int32_t count, int32_t least) {
   for (int32_t i = 0; i < list->count; ++i)

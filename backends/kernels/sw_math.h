@@ -93,6 +93,12 @@ static inline const char *sw_check_output(const sw_tensor *x, int32_t x_zero_poi
   return sw_check_bounds(out, zero_point, low, high);
 }
 
+/* For an int32 sum of `count` values of `x`, each less its zero point. */
+static inline const char *sw_check_terms(const sw_tensor *x, int32_t count) {
+  SW_REQUIRE(count <= INT32_MAX >> (sw_is_wide(x) ? 15 : 8), "a sum could overflow");
+  return NULL;
+}
+
 static inline const char *sw_check_factor(int32_t multiplier, int32_t shift) {
   SW_REQUIRE(multiplier >= 0 && sw_is_shift(shift), "a multiplier or a shift is out of range");
   return NULL;

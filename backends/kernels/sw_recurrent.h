@@ -23,8 +23,8 @@ static inline const char *sw_layer_result_shape(const sw_tensor *x, const sw_ten
   SW_REQUIRE(x->shape.count == 3 && state->shape.count == 2 && sw_all_from(&weight->shape, 2, 1),
              "a tensor has the wrong rank");
   const sw_layer_shape s = sw_layer_shape_of(x, state, weight);
-  SW_REQUIRE((s.gates == 4 * s.hidden && s.width == 2 * s.hidden) ||
-                 (s.gates == 3 * s.hidden && s.width == s.hidden),
+  SW_REQUIRE((s.gates == 4LL * s.hidden && s.width == 2 * s.hidden) ||
+                 (s.gates == 3LL * s.hidden && s.width == s.hidden),
              "the weight and the state are not an LSTM's or a GRU's");
   SW_REQUIRE(x->shape.at[2] == s.gates && sw_elements(bias) == s.gates &&
                  (state->shape.at[0] == 1 || state->shape.at[0] == s.batch),

@@ -1,5 +1,7 @@
 """For each op, a Hypothesis strategy for the arguments of its logical form."""
 
+import math
+
 import torch
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -225,6 +227,8 @@ def avg_pool(draw):
 def reduce(draw):
     sizes, kind = shape(draw), draw(st.integers(0, 3))
     dims = sorted(draw(st.sets(st.integers(0, len(sizes) - 1), min_size=1)))
+    # The op declines a sum that could overflow, and its kernel refuses one.
+    assume(kind > 1 or math.prod(sizes[dim] for dim in dims) * SPANS[draw.bits] <= INT32_MAX)
     return {
         **{"x": tensor(draw, sizes), "dims": dims, "keepdim": draw(st.booleans()), "kind": kind},
         **{"x_zero_point": draw.zero_point(), **scaling(draw, 0.7 if kind else 0.05)},

@@ -14,10 +14,12 @@ static int32_t padded_depth(const sw_product_shape *s) { return s->depth + s->de
 
 sw_plan sw_matmul_avx2_plan(const sw_matmul_params *p) {
   const sw_product_shape s = sw_product_shape_of(p);
+  if (s.rows < 2 || s.depth < 1)
+    return sw_decline();
   sw_plan plan = sw_matmul_portable_plan(p);
   plan.cost /= 8;
   plan.scratch_bytes = 2LL * padded_depth(&s) * (padded_columns(&s) + 2);
-  return s.rows < 2 || s.depth < 1 || plan.scratch_bytes > INT32_MAX ? sw_decline() : plan;
+  return plan.scratch_bytes > INT32_MAX ? sw_decline() : plan;
 }
 
 /* As [block of columns, pair of rows, column, 2]. */

@@ -4,7 +4,10 @@ const char *sw_avg_pool_check(const sw_avg_pool_params *p, sw_ints *shape) {
   const sw_pool pool = SW_POOL_OF(p);
   SW_PASS_ON(sw_check_factor(p->multiplier, p->shift));
   SW_PASS_ON(sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high));
-  return sw_pool_shape(&pool, shape);
+  SW_PASS_ON(sw_pool_shape(&pool, shape));
+  const int32_t rank = p->kernel.count, last = shape->count - 1;
+  return sw_check_terms(&p->x, p->output_size.count ? sw_product(&p->x.shape, last - rank, last)
+                                                    : sw_product(&p->kernel, 0, rank));
 }
 
 sw_plan sw_avg_pool_portable_plan(const sw_avg_pool_params *p) {

@@ -13,9 +13,7 @@ static const char *check_weights(const sw_conv_params *p) {
              "the weight offset must be 0 or 128");
   const int depthwise = p->groups == in_channels && p->groups == out_channels;
   const int32_t groups = depthwise ? 1 : p->groups, group_in = in_channels / p->groups;
-  int32_t length = group_in;
-  for (int32_t i = 0; i < p->kernel.count && length > 0; ++i)
-    length = sw_size((int64_t)length * p->kernel.at[i]);
+  const int32_t length = sw_size_times(group_in, &p->kernel);
   SW_REQUIRE(length > 0 && p->run > 0 && p->run % group_in == 0 && packed[0] == groups &&
                  packed[1] == sw_ceil_div(out_channels / groups, packed[4]) &&
                  (int64_t)packed[2] * p->run == length &&

@@ -10,9 +10,7 @@ const char *sw_float_conv_check(const sw_float_conv_params *p, sw_ints *shape) {
              "groups must divide the channels");
   SW_REQUIRE(p->scales.data ? sw_elements(&p->scales) == out_channels : p->weight.element_bytes > 1,
              "int8 weights need one scale for each output channel");
-  int32_t length = sw_last_size(&p->x) / p->groups;
-  for (int32_t i = 0; i < p->kernel.count && length > 0; ++i)
-    length = sw_size((int64_t)length * p->kernel.at[i]);
+  const int32_t length = sw_size_times(sw_last_size(&p->x) / p->groups, &p->kernel);
   SW_REQUIRE(sw_all_from(&p->weight.shape, 6, 1) && length > 0 && packed[0] == p->groups &&
                  packed[1] == sw_ceil_div(out_channels / p->groups, packed[4]) && packed[2] == 1 &&
                  packed[3] == sw_ceil_div(length, packed[5]),
