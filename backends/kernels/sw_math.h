@@ -104,4 +104,13 @@ static inline const char *sw_check_factor(int32_t multiplier, int32_t shift) {
   return NULL;
 }
 
+/* With no early exit, so that it vectorizes. */
+static inline const char *sw_check_shifts(const int8_t *shifts, int32_t count) {
+  uint8_t any_wrong = 0;
+  for (int32_t i = 0; i < count; ++i)
+    any_wrong |= !sw_is_shift(shifts[i]);
+  SW_REQUIRE(!any_wrong, "a shift is out of range");
+  return NULL;
+}
+
 #endif

@@ -26,7 +26,7 @@ const char *sw_conv_check(const sw_conv_params *p, sw_ints *shape) {
   SW_PASS_ON(sw_conv_result_shape(p, shape));
   SW_PASS_ON(sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high));
   SW_PASS_ON(check_weights(p));
-  return NULL;
+  return sw_check_shifts(p->shift.data, sw_elements(&p->shift));
 }
 
 /* An item is one output pixel. */

@@ -8,6 +8,9 @@ const char *sw_embedding_check(const sw_embedding_params *p, sw_ints *shape) {
   SW_REQUIRE(sw_elements(&p->multiplier) == p->weight.shape.at[0] &&
                  sw_elements(&p->shift) == p->weight.shape.at[0],
              "there must be one multiplier and one shift for each row");
+  /* Only of the rows that are read, since a table can be long. */
+  for (int32_t i = 0, count = sw_elements(&p->x); i < count; ++i)
+    SW_PASS_ON(sw_check_shifts((const int8_t *)p->shift.data + sw_index(&p->x, i), 1));
   return sw_check_bounds(&p->out, p->out_zero_point, p->low, p->high);
 }
 

@@ -16,6 +16,7 @@ const char *sw_norm_check(const sw_norm_params *p, sw_ints *shape) {
                  (p->epsilon_shift % 2 == 0 &&
                   length * length <= (int64_t)1 << (60 - spread_bits + p->epsilon_shift)),
              "epsilon has an odd number of fraction bits, or too many for so long a row");
+  SW_PASS_ON(sw_check_shifts(p->shift.data, length));
   return sw_check_output(&p->x, p->x_zero_point, &p->out, p->out_zero_point, p->low, p->high);
 }
 

@@ -8,6 +8,7 @@
 const char *sw_softmax_check(const sw_softmax_params *p, sw_ints *shape) {
   *shape = p->x.shape;
   SW_REQUIRE(p->score_shift >= 0 && p->score_shift <= 31, "a shift is out of range");
+  SW_REQUIRE(p->mask_steps > 0, "mask_steps must be positive");
   SW_PASS_ON(sw_check_mask(&p->x, &p->mask));
   SW_PASS_ON(sw_check_factor(p->to_exponent, p->to_exponent_shift));
   SW_PASS_ON(sw_check_factor(p->multiplier, p->shift));
@@ -54,11 +55,9 @@ static int32_t masked_scores(const sw_softmax_params *p, int32_t row, int32_t *s
     /* An infinite peak less itself would be NaN. */
     const float added = sw_mask_value(&mask, i),
                 steps = added == peak ? 0.0f : (added - peak) * p->mask_steps;
-    scores[i] = !(added > SW_MASKED)
-                    ? HIDDEN
-                    : (sw_get(x, i) * 256 >> p->score_shift) + (int32_t)(steps < -limit  ? -limit
-                                                                         : steps > limit ? limit
-                                                                                         : steps);
+    scores[i] = !(added > SW_MASKED) ? HIDDEN
+                                     : (sw_get(x, i) * 256 >> p->score_shift) +
+                                           (int32_t)(steps < -limit ? -limit : steps);
     best = sw_max(best, scores[i]);
   }
   /* With all hidden, a finite mask leaves the scores equal. */
