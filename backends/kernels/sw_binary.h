@@ -14,10 +14,6 @@ typedef struct {
 
 typedef void sw_row_function(const void *context, sw_row a, sw_row b, sw_values out, int32_t count);
 
-static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
-  return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
-}
-
 static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor *b,
                                              sw_ints *shape) {
   shape->count = sw_max(a->shape.count, b->shape.count);

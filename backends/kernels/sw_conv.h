@@ -32,6 +32,11 @@ static inline int32_t sw_conv_source(const sw_conv_axis *axis, int32_t position)
   return position < axis->in ? position : -1;
 }
 
+/* How many padded positions that many outputs read. */
+static inline int64_t sw_conv_reach(const sw_conv_axis *axis, int32_t outputs) {
+  return (int64_t)(outputs - 1) * axis->stride + (int64_t)(axis->taps - 1) * axis->dilation + 1;
+}
+
 static inline sw_conv_shape sw_conv_shape_of(const sw_conv_params *p) {
   const sw_conv_axis unit = {1, 1, 1, 1, 1, 1, 0};
   const int32_t rank = p->kernel.count, first = p->x.shape.count - 1 - rank;

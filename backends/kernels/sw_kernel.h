@@ -109,6 +109,11 @@ static inline int32_t sw_last_size(const sw_tensor *tensor) {
   return tensor->shape.at[tensor->shape.count - 1];
 }
 
+/* As broadcasting sees it: axis 0 is the last, and missing axes have a size of 1. */
+static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
+  return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
+}
+
 /* A place in a tensor of int8 or int16 activations. */
 typedef struct {
   char *data;

@@ -9,12 +9,8 @@ typedef struct {
   int32_t rows, depth, columns;
 } sw_product_shape;
 
-static inline int32_t sw_size_before(const sw_tensor *tensor, int32_t from_end) {
-  return from_end < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - from_end] : 1;
-}
-
 static inline sw_product_shape sw_product_shape_of(const sw_matmul_params *p) {
-  const sw_product_shape s = {sw_size_before(&p->a, 1), sw_last_size(&p->a), sw_last_size(&p->b)};
+  const sw_product_shape s = {sw_size_from_end(&p->a, 1), sw_last_size(&p->a), sw_last_size(&p->b)};
   return s;
 }
 
@@ -22,7 +18,7 @@ static inline sw_product_shape sw_product_shape_of(const sw_matmul_params *p) {
 static inline int32_t sw_matrix_of(const sw_tensor *operand, const sw_tensor *out, int32_t index) {
   int32_t own = 0;
   for (int32_t axis = 2, stride = 1; axis < operand->shape.count; ++axis) {
-    const int32_t size = sw_size_before(operand, axis), whole = sw_size_before(out, axis);
+    const int32_t size = sw_size_from_end(operand, axis), whole = sw_size_from_end(out, axis);
     own += size == 1 ? 0 : index % whole * stride;
     index /= whole, stride *= size;
   }

@@ -16,6 +16,11 @@ typedef struct {
   sw_factor factor;
 } sw_reduction;
 
+/* Runs the statement that follows with `r.summed` at each row of one result's terms. */
+#define SW_FOR_EACH_ROW(r)                                                                         \
+  for (int32_t left_ = (r).count; left_ > 0;                                                       \
+       left_ -= (r).summed.size[0], sw_walk_next_row(&(r).summed))
+
 static inline int sw_is_summed(const sw_reduce_params *p, int32_t axis) {
   for (int32_t i = 0; i < p->dims.count; ++i)
     if (p->dims.at[i] == axis)

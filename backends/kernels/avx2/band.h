@@ -34,15 +34,11 @@ typedef struct {
   int64_t padded_at, pixels_at, runs_at, bytes;
 } sw_band;
 
-static inline int64_t band_reach(const sw_conv_axis *axis, int32_t outputs) {
-  return (int64_t)(outputs - 1) * axis->stride + (int64_t)(axis->taps - 1) * axis->dilation + 1;
-}
-
 static inline int64_t band_aligned(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
 /* The output rows of a band, given the bytes that a row of its input and of its output take. */
 static inline int32_t band_rows(const sw_conv_shape *s, int64_t in_bytes, int64_t out_bytes) {
-  const int64_t overlap = (band_reach(&s->h, 1) - s->h.stride) * in_bytes;
+  const int64_t overlap = (sw_conv_reach(&s->h, 1) - s->h.stride) * in_bytes;
   const int64_t fitting = (BAND_BYTES - overlap) / (in_bytes * s->h.stride + out_bytes);
   /* Bands overlap by the filter's height, so they are at least that tall. */
   const int32_t least = sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), s->h.taps / s->h.stride);
@@ -55,14 +51,14 @@ static inline int32_t band_rows(const sw_conv_shape *s, int64_t in_bytes, int64_
 static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s) {
   sw_band b;
   b.s = *s;
-  b.width = (int32_t)band_reach(&s->w, s->w.out);
+  b.width = (int32_t)sw_conv_reach(&s->w, s->w.out);
   b.element_bytes = p->x.element_bytes;
   b.channels = s->in_channels / s->groups * b.element_bytes;
   b.growth = (s->depthwise ? 4 : 2) / b.element_bytes;
   const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.growth;
   b.rows = band_rows(s, row_bytes, (int64_t)s->w.out * s->group_out * b.element_bytes);
   b.count = sw_ceil_div(s->h.out, b.rows);
-  b.in_rows = (int32_t)band_reach(&s->h, b.rows);
+  b.in_rows = (int32_t)sw_conv_reach(&s->h, b.rows);
   const sw_conv_axis *last = p->kernel.count == 1 ? &s->h : &s->w;
   b.partner = s->depthwise && last->taps > 1 ? (int64_t)last->dilation * b.channels : 0;
   const int64_t plane = row * b.in_rows;
@@ -168,7 +164,7 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
                                 int32_t first_row, int32_t rows, int32_t group, char *scratch) {
   const sw_conv_shape *s = &b->s;
   const int32_t n = plane / s->d.out, od = plane % s->d.out, top = first_row * s->h.stride;
-  const int32_t in_rows = (int32_t)band_reach(&s->h, rows);
+  const int32_t in_rows = (int32_t)sw_conv_reach(&s->h, rows);
   const int32_t row = b->width * b->channels, pitch = s->w.in * s->in_channels * b->element_bytes;
   const int rows_as_given = s->groups == 1 && s->w.before == 0 && s->w.spread == 1 &&
                             b->width == s->w.in && s->h.spread == 1;

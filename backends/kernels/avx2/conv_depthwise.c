@@ -25,12 +25,12 @@ typedef struct {
 
 static bands bands_of(const sw_conv_shape *s) {
   bands b;
-  b.width = (int32_t)band_reach(&s->w, s->w.out);
+  b.width = (int32_t)sw_conv_reach(&s->w, s->w.out);
   const int64_t row = (int64_t)b.width * s->in_channels;
   b.rows = band_rows(s, row, 0);
   b.count = sw_ceil_div(s->h.out, b.rows);
   b.padded_at = 64 * ((int64_t)s->w.out + OUTPUT_PIXELS + OUTPUT_SLACK);
-  b.bytes = b.padded_at + row * band_reach(&s->h, b.rows) + BAND_SLACK;
+  b.bytes = b.padded_at + row * sw_conv_reach(&s->h, b.rows) + BAND_SLACK;
   return b;
 }
 
@@ -130,7 +130,7 @@ void sw_conv_avx2_depthwise(const sw_conv_params *p, const sw_conv_shape *s, int
   while (begin < end) {
     const int32_t band = begin / s->blocks, image = band / b.count;
     const int32_t first_row = band % b.count * b.rows, rows = sw_min(b.rows, s->h.out - first_row);
-    sw_band_pad(p, s, image, first_row * s->h.stride, (int32_t)band_reach(&s->h, rows), b.width,
+    sw_band_pad(p, s, image, first_row * s->h.stride, (int32_t)sw_conv_reach(&s->h, rows), b.width,
                 padded);
     for (int32_t block = begin % s->blocks; block < s->blocks && begin < end; ++block, ++begin) {
       sw_output o;

@@ -2,7 +2,6 @@
 #ifndef SW_AVX2_FLOATS_H
 #define SW_AVX2_FLOATS_H
 
-#include "sw_float.h"
 #include "vectors.h"
 
 /* Eight entries of int8, fp16 or float32 weights. */

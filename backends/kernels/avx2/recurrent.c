@@ -13,8 +13,7 @@ static inline int64_t dot(const int8_t *weight, const int16_t *values, int32_t c
   __m256i sums = _mm256_setzero_si256();
   int32_t i = 0;
   for (; count - i >= 16; i += 16)
-    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_cvtepi8_epi16(sw_load16(weight + i)),
-                                                    sw_load32(values + i)));
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(sw_widen16(weight + i), sw_load32(values + i)));
   const __m256i four = _mm256_add_epi64(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(sums)),
                                         _mm256_cvtepi32_epi64(_mm256_extracti128_si256(sums, 1)));
   const __m128i two =

@@ -11,10 +11,11 @@ sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) {
 
 static __m256i sum_columns(sw_reduction *r, const int8_t *x) {
   __m256i sums = _mm256_setzero_si256();
-  for (int32_t left = r->count; left > 0; left -= r->summed.size[0], sw_walk_next_row(&r->summed))
+  SW_FOR_EACH_ROW(*r) {
     for (int32_t i = 0; i < r->summed.size[0]; ++i)
       sums =
           _mm256_add_epi32(sums, sw_widen8(x + r->summed.offset[0] + i * r->summed.stride[0][0]));
+  }
   return sums;
 }
 
@@ -22,7 +23,7 @@ static int32_t sum_rows(sw_reduction *r, const int8_t *x) {
   const int32_t length = r->summed.size[0], stride = r->summed.stride[0][0];
   __m256i sums = _mm256_setzero_si256();
   int32_t total = 0, lanes[8];
-  for (int32_t left = r->count; left > 0; left -= length, sw_walk_next_row(&r->summed)) {
+  SW_FOR_EACH_ROW(*r) {
     const int8_t *row = x + r->summed.offset[0];
     int32_t i = 0;
     for (; stride == 1 && length - i >= 32; i += 32) {

@@ -36,19 +36,15 @@ typedef struct {
   int64_t pixels_at, runs_at, padded_at, bytes;
 } sw_band;
 
-static inline int64_t band_reach(const sw_conv_axis *axis, int32_t outputs) {
-  return (int64_t)(outputs - 1) * axis->stride + (int64_t)(axis->taps - 1) * axis->dilation + 1;
-}
-
 SW_INLINE void sw_band_init(sw_band *b, const sw_conv_params *p) {
   const sw_conv_shape *s = &b->s;
   b->s = sw_conv_shape_of(p);
   /* Bands share input rows, so they are twice as tall as what they share. */
-  const int64_t least = 2 * (band_reach(&s->h, 1) - 1) / s->h.stride;
+  const int64_t least = 2 * (sw_conv_reach(&s->h, 1) - 1) / s->h.stride;
   b->rows = sw_min(sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), sw_to_int32(least)), s->h.out);
   b->count = sw_ceil_div(s->h.out, b->rows);
   b->quad_stride = s->depthwise && p->stride.at[p->kernel.count - 1] % 2 == 0 ? 2 : 1;
-  int64_t width = sw_max((int32_t)band_reach(&s->w, s->w.out), s->w.in);
+  int64_t width = sw_max((int32_t)sw_conv_reach(&s->w, s->w.out), s->w.in);
   if (p->kernel.count == 2)
     width += width % b->quad_stride;
   b->width = sw_to_int32(width);
@@ -59,8 +55,8 @@ SW_INLINE void sw_band_init(sw_band *b, const sw_conv_params *p) {
   b->rows_as_given = s->groups == 1 && s->h.spread == 1 && s->w.spread == 1 && s->w.before == 0 &&
                      width == s->w.in;
   const int never_copies = b->rows_as_given && !s->depthwise && s->h.before == 0 &&
-                           band_reach(&s->h, s->h.out) <= s->h.in && p->run % 4 == 0;
-  const int64_t area = band_reach(&s->h, b->rows) * width;
+                           sw_conv_reach(&s->h, s->h.out) <= s->h.in && p->run % 4 == 0;
+  const int64_t area = sw_conv_reach(&s->h, b->rows) * width;
   b->pixels_at = s->depthwise ? (area + b->quad_stride - 1) / b->quad_stride * 4 * s->block : 0;
   b->runs_at = b->pixels_at + 4LL * b->rows * s->w.out;
   b->padded_at = (b->runs_at + 4LL * b->run_count + 15) / 16 * 16;
@@ -113,7 +109,7 @@ static inline const int8_t *sw_band_input(const sw_band *restrict b, const sw_co
                                           int32_t image, int32_t first_row, int32_t rows,
                                           int32_t group, int8_t *padded) {
   const sw_conv_axis *h = &b->s.h;
-  const int32_t top = first_row * h->stride, in_rows = (int32_t)band_reach(h, rows);
+  const int32_t top = first_row * h->stride, in_rows = (int32_t)sw_conv_reach(h, rows);
   const ptrdiff_t pitch = b->s.w.in * b->s.in_channels, row = (ptrdiff_t)b->width * b->channels;
   const int8_t *x = (const int8_t *)p->x.data + image * h->in * pitch + group * b->channels;
   const int8_t *end = sw_end_of(&p->x);

@@ -3,11 +3,6 @@
 #include "sw_reduce.h"
 #include "vectors.h"
 
-/* Runs the statement that follows with `r.summed` at each row of one result's terms. */
-#define FOR_EACH_ROW(r)                                                                            \
-  for (int32_t left_ = (r).count; left_ > 0;                                                       \
-       left_ -= (r).summed.size[0], sw_walk_next_row(&(r).summed))
-
 sw_plan sw_reduce_neon_plan(const sw_reduce_params *p) {
   if (sw_is_wide(&p->x) || p->kind > SW_MEAN)
     return sw_decline();
@@ -29,7 +24,7 @@ void sw_reduce_neon(const sw_reduce_params *p, int32_t begin, int32_t end, void 
     if (r.kept.stride[0][0] == 1) {
       const int32_t count = sw_min(sw_walk_row(&r.kept, end - begin), 16);
       int32x4_t sums[4] = {offset, offset, offset, offset};
-      FOR_EACH_ROW(r) {
+      SW_FOR_EACH_ROW(r) {
         sw_sum_columns(sums, x + r.summed.offset[0], r.summed.size[0], r.summed.stride[0][0],
                        x_end);
       }
@@ -37,7 +32,7 @@ void sw_reduce_neon(const sw_reduce_params *p, int32_t begin, int32_t end, void 
       begin += count;
     } else {
       int32_t sum = 0;
-      FOR_EACH_ROW(r) { sum += sw_sum_row(x + r.summed.offset[0], r.summed.size[0]); }
+      SW_FOR_EACH_ROW(r) { sum += sw_sum_row(x + r.summed.offset[0], r.summed.size[0]); }
       out[begin++] = (int8_t)sw_reduction_finish(&r, p, sum);
     }
   }

@@ -2,7 +2,7 @@
 
 const char *sw_matmul_check(const sw_matmul_params *p, sw_ints *shape) {
   SW_REQUIRE(p->a.shape.count >= 2 && p->b.shape.count >= 2 &&
-                 sw_last_size(&p->a) == sw_size_before(&p->b, 1),
+                 sw_last_size(&p->a) == sw_size_from_end(&p->b, 1),
              "the operands must be matrices that multiply");
   SW_REQUIRE(p->narrow >= 0 && p->narrow <= 31, "a shift is out of range");
   SW_PASS_ON(sw_check_same_type(&p->a, &p->b));
@@ -10,8 +10,8 @@ const char *sw_matmul_check(const sw_matmul_params *p, sw_ints *shape) {
   SW_PASS_ON(sw_check_factor(p->multiplier, p->shift));
   shape->count = sw_max(p->a.shape.count, p->b.shape.count);
   for (int32_t axis = 0; axis < shape->count; ++axis) {
-    const int32_t left = axis == 0 ? 1 : sw_size_before(&p->a, axis),
-                  right = axis == 1 ? 1 : sw_size_before(&p->b, axis);
+    const int32_t left = axis == 0 ? 1 : sw_size_from_end(&p->a, axis),
+                  right = axis == 1 ? 1 : sw_size_from_end(&p->b, axis);
     SW_REQUIRE(left == right || left == 1 || right == 1, "the shapes must broadcast");
     shape->at[shape->count - 1 - axis] = left == 1 ? right : left;
   }

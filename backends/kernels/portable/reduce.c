@@ -31,7 +31,7 @@ void sw_reduce_portable(const sw_reduce_params *p, int32_t begin, int32_t end, v
   for (int32_t item = begin; item < end; ++item) {
     int32_t sum = p->kind == SW_MAXIMUM ? INT16_MIN : p->kind == SW_MINIMUM ? INT16_MAX : 0;
     sw_walk_seek(&r.kept, item);
-    for (int32_t left = r.count; left > 0; left -= r.summed.size[0], sw_walk_next_row(&r.summed)) {
+    SW_FOR_EACH_ROW(r) {
       const sw_values row = sw_values_at(&p->x, r.kept.offset[0] + r.summed.offset[0]);
       for (int32_t i = 0; i < r.summed.size[0]; ++i)
         sum = combine(p->kind, sum, sw_get(row, i * r.summed.stride[0][0]));
