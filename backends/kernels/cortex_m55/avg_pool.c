@@ -1,8 +1,8 @@
 #include "averages.h"
 #include "windows.h"
 
-OUTLINE void pool_run(const sw_avg_pool_params *p, const window_run *run, int32_t channels,
-                      int8_t *out) {
+OUTLINE void pool_run(const void *context, const window_run *run, int32_t channels, int8_t *out) {
+  const sw_avg_pool_params *p = context;
   const sw_window w = run->window;
   const factors f = mean_factors(p->multiplier, p->shift, sw_window_count(&w, p->divisor));
   const bounds b = BOUNDS_OF(p);
@@ -19,18 +19,11 @@ OUTLINE void pool_run(const sw_avg_pool_params *p, const window_run *run, int32_
     }
 }
 
-sw_plan sw_avg_pool_cortex_m55_plan(const sw_avg_pool_params *p) {
-  return sw_work(sw_product(&p->out.shape, 0, p->out.shape.count - 1), 0);
-}
+sw_plan sw_avg_pool_cortex_m55_plan(const sw_avg_pool_params *p) { return plan_runs(&p->out); }
 
 void sw_avg_pool_cortex_m55(const sw_avg_pool_params *p, int32_t begin, int32_t end,
                             void *scratch) {
   const sw_pool pool = SW_POOL_OF(p);
-  const int32_t channels = sw_last_size(&p->x);
   (void)scratch;
-  while (begin < end) {
-    const window_run run = windows_from(&pool, begin, end);
-    pool_run(p, &run, channels, (int8_t *)p->out.data + begin * channels);
-    begin += run.count;
-  }
+  for_each_run(&pool, begin, end, pool_run, p);
 }

@@ -17,19 +17,15 @@ OUTLINE void pool_run(const window_run *run, const int8_t *x, int32_t channels, 
     }
 }
 
-sw_plan sw_max_pool_cortex_m55_plan(const sw_max_pool_params *p) {
-  return sw_work(sw_product(&p->out.shape, 0, p->out.shape.count - 1), 0);
+INLINE void start_run(const void *input, const window_run *run, int32_t channels, int8_t *out) {
+  pool_run(run, (const int8_t *)input + run->window.first, channels, out);
 }
+
+sw_plan sw_max_pool_cortex_m55_plan(const sw_max_pool_params *p) { return plan_runs(&p->out); }
 
 void sw_max_pool_cortex_m55(const sw_max_pool_params *p, int32_t begin, int32_t end,
                             void *scratch) {
   const sw_pool pool = SW_POOL_OF(p);
-  const int32_t channels = sw_last_size(&p->x);
   (void)scratch;
-  while (begin < end) {
-    const window_run run = windows_from(&pool, begin, end);
-    pool_run(&run, (const int8_t *)p->x.data + run.window.first, channels,
-             (int8_t *)p->out.data + begin * channels);
-    begin += run.count;
-  }
+  for_each_run(&pool, begin, end, start_run, p->x.data);
 }

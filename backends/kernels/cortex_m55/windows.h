@@ -29,4 +29,22 @@ INLINE window_run windows_from(const sw_pool *pool, int32_t pixel, int32_t end) 
   return run;
 }
 
+typedef void run_function(const void *context, const window_run *run, int32_t channels,
+                          int8_t *out);
+
+INLINE sw_plan plan_runs(const sw_tensor *out) {
+  return sw_work(sw_product(&out->shape, 0, out->shape.count - 1), 0);
+}
+
+/* Calls the function for each run of output pixels [begin, end). */
+INLINE void for_each_run(const sw_pool *pool, int32_t begin, int32_t end, run_function *function,
+                         const void *context) {
+  const int32_t channels = sw_last_size(pool->x);
+  while (begin < end) {
+    const window_run run = windows_from(pool, begin, end);
+    function(context, &run, channels, (int8_t *)pool->out->data + begin * channels);
+    begin += run.count;
+  }
+}
+
 #endif
