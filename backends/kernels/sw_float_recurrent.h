@@ -3,7 +3,8 @@
 #define SW_FLOAT_RECURRENT_H
 
 #include "sw_float.h"
-#include "sw_recurrent.h"
+#include "sw_layer.h"
+#include "sw_ops.h"
 
 typedef float sw_float_dot_function(const sw_tensor *weights, int32_t first, const float *values,
                                     int32_t count);

@@ -7,6 +7,9 @@
  *   sw_<op>_<set>        computes items [begin, end)
  *
  * <set> is the folder that holds the file. The portable folder has the check and never declines.
+ * A check assumes the declared dtypes, and the other two a checked call whose result is not empty.
+ * A set that only firmware has never declines either: backends/tuning/ chooses its calls and sizes
+ * their scratch, and may name several kernels for one op.
  * Kernels allocate nothing, keep no state and read nothing past a buffer. */
 #ifndef SW_KERNEL_H
 #define SW_KERNEL_H
