@@ -8,8 +8,10 @@ const char *sw_float_conv_check(const sw_float_conv_params *p, sw_ints *shape) {
   const int32_t out_channels = sw_elements(&p->bias);
   SW_REQUIRE(p->groups > 0 && sw_last_size(&p->x) % p->groups == 0 && out_channels % p->groups == 0,
              "groups must divide the channels");
-  SW_REQUIRE(p->scales.data ? sw_elements(&p->scales) == out_channels : p->weight.element_bytes > 1,
-             "int8 weights need one scale for each output channel");
+  SW_REQUIRE(p->weight.element_bytes == 1
+                 ? p->scales.data && sw_elements(&p->scales) == out_channels
+                 : !p->scales.data,
+             "int8 weights need one scale for each output channel, and others none");
   const int32_t length = sw_size_times(sw_last_size(&p->x) / p->groups, &p->kernel);
   SW_REQUIRE(sw_all_from(&p->weight.shape, 6, 1) && length > 0 && packed[0] == p->groups &&
                  packed[1] == sw_ceil_div(out_channels / p->groups, packed[4]) && packed[2] == 1 &&
