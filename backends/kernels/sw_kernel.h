@@ -7,6 +7,9 @@
  *   sw_<op>_<set>        computes items [begin, end)
  *
  * <set> is the folder that holds the file. The portable folder has the check and never declines.
+ * A check assumes the declared dtypes, and the other two a checked call whose result is not empty.
+ * A set that only firmware has never declines either: backends/tuning/ chooses its calls and sizes
+ * their scratch, and may name several kernels for one op.
  * Kernels allocate nothing, keep no state and read nothing past a buffer. */
 #ifndef SW_KERNEL_H
 #define SW_KERNEL_H
@@ -109,6 +112,11 @@ static inline int32_t sw_last_size(const sw_tensor *tensor) {
   return tensor->shape.at[tensor->shape.count - 1];
 }
 
+/* As broadcasting sees it: axis 0 is the last, and missing axes have a size of 1. */
+static inline int32_t sw_size_from_end(const sw_tensor *tensor, int32_t axis) {
+  return axis < tensor->shape.count ? tensor->shape.at[tensor->shape.count - 1 - axis] : 1;
+}
+
 /* A place in a tensor of int8 or int16 activations. */
 typedef struct {
   char *data;
@@ -142,6 +150,13 @@ static inline const char *sw_check_same_type(const sw_tensor *a, const sw_tensor
 /* A computed size, or -1, which the caller refuses, when it does not fit. */
 static inline int32_t sw_size(int64_t size) {
   return size < 0 || size > INT32_MAX ? -1 : (int32_t)size;
+}
+
+/* `sw_size` of `start` times a list of positive sizes. */
+static inline int32_t sw_size_times(int32_t start, const sw_ints *sizes) {
+  for (int32_t i = 0; i < sizes->count && start > 0; ++i)
+    start = sw_size((int64_t)start * sizes->at[i]);
+  return start;
 }
 
 /* Whether a list has `count` entries, each at least `least`. */
