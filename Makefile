@@ -50,9 +50,9 @@ lint: $(READY)
 		-p stagewise.backends -p stagewise.compiler -p stagewise.tools && \
 	"$(abspath $(BIN))/lint-imports" --no-cache --no-logo "$(CURDIR)/pyproject.toml"
 
-# Builds the wheel, and tries it outside the checkout.
-wheel: $(READY) system-tools
-	PYTHON=$(BIN)/python .ci/try-wheel
+# Builds the wheel, and tries it in a new environment outside the checkout.
+wheel: system-tools
+	PYTHON=$(PYTHON) .ci/try-wheel
 
 format: $(READY)
 	$(BIN)/ruff check --quiet --fix-only .

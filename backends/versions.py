@@ -1,31 +1,39 @@
 """The library versions that Stagewise works with. It uses private names of all three."""
 
+import contextlib
 import importlib.metadata
 import re
+from collections.abc import Mapping
 
-#: The least version, and the first that is too new. pyproject.toml has the same ranges.
-SUPPORTED = {"torch": ("2.13", "2.14"), "executorch": ("1.5.1", "1.6"), "torchao": ("0.18", "0.19")}
-
-
-def requirements() -> list[str]:
-    return [f"{name}>={least},<{beyond}" for name, (least, beyond) in SUPPORTED.items()]
+#: The sets that work together: each library's least version, and the first that is too new.
+#: pyproject.toml admits just these versions.
+SUPPORTED = (
+    {"torch": ("2.13", "2.14"), "executorch": ("1.5.1", "1.6"), "torchao": ("0.18", "0.19")},
+    {"torch": ("2.15", "2.16"), "executorch": ("1.6", "1.7"), "torchao": ("0.18", "0.19")},
+)
 
 
 def check_versions() -> None:
     """Reads only metadata, since importing the wrong version can fail in any way."""
-    wrong = []
-    for name, (least, beyond) in SUPPORTED.items():
-        try:
-            found = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue  # A source tree on the path has no metadata.
-        if not _release(least) <= _release(found) < _release(beyond):
-            wrong.append(f"{name} {found}")
-    if wrong:
-        wanted = " ".join(f"'{each}'" for each in requirements())
+    found = {}
+    for name in SUPPORTED[0]:
+        # A source tree on the path has no metadata.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+
+    def misfits(ranges: Mapping[str, tuple[str, str]]) -> list[str]:
+        return [
+            f"{name} {version}"
+            for name, version in found.items()
+            if not _release(ranges[name][0]) <= _release(version) < _release(ranges[name][1])
+        ]
+
+    nearest = min(SUPPORTED, key=lambda ranges: len(misfits(ranges)))
+    if wrong := misfits(nearest):
+        wanted = " ".join(f"'{name}>={least},<{end}'" for name, (least, end) in nearest.items())
         raise ImportError(
             f"Stagewise does not support the installed {' and '.join(wrong)}. "
-            f"Install versions that it does: pip install {wanted}"
+            f"Install a set that it does: pip install {wanted}"
         )
 
 

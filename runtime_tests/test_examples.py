@@ -1,6 +1,7 @@
 """The scripts that users copy, and the code in the manual."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +15,20 @@ from runtime_tests.op_table import PAGE, op_table
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def run(script, folder, *arguments):
-    result = subprocess.run(
-        [sys.executable, script, *arguments], capture_output=True, text=True, cwd=folder
-    )
-    assert (result.returncode, result.stderr) == (0, "")
-    return result.stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """In this process, since a new one spends most of its time importing torch."""
+
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        capfd.readouterr()
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        printed = capfd.readouterr()
+        assert printed.err == ""
+        return printed.out
+
+    return run
 
 
 def percentages(text):
@@ -27,15 +36,19 @@ def percentages(text):
 
 
 def test_digits(tmp_path):
-    output = run(ROOT / "examples" / "digits.py", tmp_path)
+    """As `make demo` runs it."""
+    command = [sys.executable, ROOT / "examples" / "digits.py"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    output = result.stdout
     scores = percentages(output)
     assert len(scores) == 7
     assert min(scores) > max(scores[0] - 1, 95)
     assert re.search(r"(?s)file +[\d,]+ bytes.*arena +[\d,]+ bytes.*Latency: \d+", output)
 
 
-def test_qat(tmp_path):
-    in_float, calibrated, trained = percentages(run(ROOT / "examples" / "qat.py", tmp_path))
+def test_qat(run):
+    in_float, calibrated, trained = percentages(run("qat.py"))
     assert in_float - calibrated > 10
     assert trained - calibrated > 0.7 * (in_float - calibrated)
 
@@ -59,26 +72,26 @@ def test_the_table_of_ops_is_current():
     assert op_table() in PAGE.read_text(), "run make record"
 
 
-def test_streaming(tmp_path):
-    output = run(ROOT / "examples" / "streaming.py", tmp_path)
+def test_streaming(run):
+    output = run("streaming.py")
     in_float, compiled = percentages(output)
     assert compiled > max(in_float - 3, 85)
     assert re.search("float ops +none", output)
 
 
-def test_debugging(tmp_path):
-    output = run(ROOT / "examples" / "debugging.py", tmp_path)
+def test_debugging(run, tmp_path):
+    output = run("debugging.py")
     in_float, plain, tuned = percentages(output)[-3:]
     assert "Worst layer: input" in output and (tmp_path / "report.html").is_file()
     assert plain < in_float - 3 and tuned > in_float - 1
 
 
-def test_encoder(tmp_path):
+def test_encoder(run, tmp_path):
     """On a small model of the same class, so that the test needs no download."""
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "cat", "is", "on"]
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)
     transformers.BertModel(config).save_pretrained(tmp_path)
     transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(tmp_path)
-    output = run(ROOT / "examples" / "encoder.py", tmp_path, tmp_path)
+    output = run("encoder.py", tmp_path)
     assert float(re.search(r"([\d.]+) dB", output)[1]) > 30

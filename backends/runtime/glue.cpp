@@ -38,6 +38,15 @@ bool is_dense(const executorch::aten::Tensor &tensor, sw_ints &shape, Order axis
   return dense || stride == 0;
 }
 
+// Kernels multiply sizes in 32 bits, even those of an empty tensor.
+bool is_indexable(const executorch::aten::Tensor &tensor) {
+  int64_t bytes = tensor.element_size();
+  for (const int64_t size : tensor.sizes())
+    if (size < 0 || (bytes *= std::max<int64_t>(size, 1)) > INT32_MAX)
+      return false;
+  return true;
+}
+
 } // namespace
 
 Reader::Reader(Stack stack, bool takes_channels_last)
@@ -91,7 +100,7 @@ void Reader::read(sw_floats &list) {
 
 void Reader::describe(const executorch::aten::Tensor &from, Types type, sw_tensor &to) {
   if (!require(type & admit(from.scalar_type()), "a tensor has the wrong dtype") ||
-      !require(from.dim() <= SW_MAX_RANK && from.nbytes() <= INT32_MAX,
+      !require(from.dim() <= SW_MAX_RANK && is_indexable(from),
                "a tensor has more than 8 axes or 2 GiB"))
     return;
   to.data = from.mutable_data_ptr();

@@ -1,6 +1,7 @@
 """An unsupported library gets a message, not a failure deep inside it."""
 
 import importlib.metadata
+import itertools
 import os
 import subprocess
 import sys
@@ -8,13 +9,29 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from stagewise.backends import versions
 
 
 def test_the_ranges_are_those_of_the_package():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert set(versions.requirements()) <= set(project["dependencies"])
+    declared = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    for name in versions.SUPPORTED[0]:
+        ranges = [[Version(end) for end in each[name]] for each in versions.SUPPORTED]
+        for parts in itertools.product(range(4), range(30), range(3)):
+            version = Version(".".join(map(str, parts)))
+            assert (version in declared[name]) == any(a <= version < b for a, b in ranges)
+
+
+def test_versions_of_two_sets_do_not_mix(monkeypatch):
+    found = {"torch": "2.15.0", "executorch": "1.5.1", "torchao": "0.18.0"}
+    monkeypatch.setattr(importlib.metadata, "version", found.get)
+    with pytest.raises(ImportError, match=r"torch 2\.15\.0.*torch>=2\.13,<2\.14"):
+        versions.check_versions()
+    found["executorch"] = "1.6.0"
+    versions.check_versions()
 
 
 @pytest.mark.parametrize(
@@ -25,7 +42,7 @@ def test_the_ranges_are_those_of_the_package():
     ],
 )
 def test_versions_compare_by_release(found, is_supported, monkeypatch):
-    monkeypatch.setattr(versions, "SUPPORTED", {"executorch": ("1.5.1", "1.10")})
+    monkeypatch.setattr(versions, "SUPPORTED", [{"executorch": ("1.5.1", "1.10")}])
     monkeypatch.setattr(importlib.metadata, "version", lambda _: found)
     if is_supported:
         versions.check_versions()
