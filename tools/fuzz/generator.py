@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -92,17 +93,26 @@ def _with_layer(dice: Dice, case: Case, shapes: dict[str, Shape], is_chain: bool
     return Case(tuple(inputs), (*case.layers, layer), (), Setup(tuple(inputs.values())))
 
 
+def _at_every_size(setup: Setup) -> Iterator[Setup]:
+    """The example's comes last. Broadcasting can let a model run at just some of the sizes."""
+    for index, each in enumerate(setup.inputs):
+        axis, least, most = each.dynamic or (0, 1, 0)
+        for size in range(least, most + 1):
+            sized = replace(each, shape=(*each.shape[:axis], size, *each.shape[axis + 1 :]))
+            yield replace(setup, inputs=(*setup.inputs[:index], sized, *setup.inputs[index + 1 :]))
+    yield setup
+
+
 @torch.no_grad()
 def shapes_in(case: Case) -> dict[str, Shape] | None:
     """Of each value, if torch runs the model at all its sizes, and it stays small and finite."""
     names = (*case.arguments, *(each.name for each in case.layers))
-    ends = (0, 1, None) if any(each.dynamic for each in case.setup.inputs) else (None,)
     try:
         with warnings.catch_warnings(action="ignore"):
             model = replace(case, outputs=names).model()
             if sum(x.numel() for x in model.parameters()) > _MOST_WEIGHTS:
                 return None
-            runs = [model(*case.setup.draw(0, end)) for end in ends]
+            runs = [model(*setup.draw(0)) for setup in _at_every_size(case.setup)]
     except Exception:  # torch has no one type for a layer that does not fit.
         return None
     for values in runs:
