@@ -1,9 +1,10 @@
-"""Judges many named cases in other processes. It survives a crash, and resumes from its log."""
+"""Judges many cases in other processes. It survives a crash or a hang, and resumes from its log."""
 
 import gc
 import hashlib
 import json
 import multiprocessing
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ import torch
 import stagewise.backends
 import stagewise.compiler
 
-#: The kind of verdict on a case that kills its process.
-CRASHED = "crashed"
+#: The kinds of verdict on a case that kills its process, and on one that never ends.
+CRASHED, HUNG = "crashed", "hung"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,17 @@ Judge = Callable[[Sequence[str]], Iterator[Verdict]]
 
 
 def run(
-    suite: str, judge: Judge, names: Sequence[str], folder: Path, jobs: int
+    suite: str, judge: Judge, names: Sequence[str], folder: Path, jobs: int, time_limit: int = 300
 ) -> dict[str, Verdict]:
-    """The verdict on each name: from the suite's log in `folder`, or else judged now."""
+    """The verdict on each name: from the suite's log in `folder`, or else judged now, in at most
+    `time_limit` seconds."""
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / f"{suite}-{_source_digest()}.jsonl"
     print(f"{len(_pending(log, names))} of {len(names)} cases to run; verdicts go to {log}")
     stagewise.backends.register_kernels()
     with ThreadPoolExecutor(jobs) as pool:
         shares = [names[index::jobs] for index in range(jobs)]
-        list(pool.map(partial(_supervise, judge, log), shares))
+        list(pool.map(partial(_supervise, judge, log, time_limit), shares))
     results = _read(log)
     return {name: results[name] for name in names}
 
@@ -59,24 +61,30 @@ def _pending(log: Path, names: Sequence[str]) -> list[str]:
     return [name for name in names if name not in done]
 
 
-def _work(judge: Judge, log: Path, names: Sequence[str]) -> None:
+def _work(judge: Judge, log: Path, time_limit: int, names: Sequence[str]) -> None:
     torch.set_num_threads(1)
     gc.freeze()  # Or each full collection walks all that torch has imported.
+    # Unhandled, the alarm ends the process, even inside native code.
+    signal.alarm(time_limit)
     for name, verdict in zip(names, judge(names), strict=True):
+        signal.alarm(time_limit)
         _record(log, name, verdict)
 
 
-def _supervise(judge: Judge, log: Path, names: Sequence[str]) -> None:
+def _supervise(judge: Judge, log: Path, time_limit: int, names: Sequence[str]) -> None:
     """Runs the cases in another process, so that a crash is a verdict like any other."""
     while pending := _pending(log, names):
         context = multiprocessing.get_context("spawn")
-        worker = context.Process(target=_work, args=(judge, log, pending))
+        worker = context.Process(target=_work, args=(judge, log, time_limit, pending))
         worker.start()
         worker.join()
         if worker.exitcode in (1, -2):  # It was interrupted, or could not start.
             raise SystemExit("The run stopped. Run it again to resume.")
+        verdict = Verdict(CRASHED, f"exit code {worker.exitcode}")
+        if worker.exitcode == -signal.SIGALRM:
+            verdict = Verdict(HUNG, f"no verdict after {time_limit} s")
         for name in _pending(log, pending)[:1]:
-            _record(log, name, Verdict(CRASHED, f"exit code {worker.exitcode}"))
+            _record(log, name, verdict)
 
 
 def _source_digest() -> str:

@@ -65,6 +65,11 @@ def test_the_printed_code_is_the_model(capsys):
     torch.testing.assert_close(scope["model"](*inputs), case.model()(*inputs), rtol=0, atol=0)
 
 
+def test_a_dead_end_starts_afresh():
+    # At its greatest size, this seed's first input is too large for any layer.
+    assert len(generate(1603).layers) >= 3
+
+
 def test_a_failing_model_is_reduced_to_its_failing_layer():
     case = generate(204)
     small = reduce(case, lambda each: "LayerNorm" in str(each))

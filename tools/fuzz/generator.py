@@ -1,5 +1,6 @@
 """From a seed to a small model, and the options to compile it with."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ EMULATE_EVERY = 3
 BULGE_EVERY = 20
 
 _MOST_VALUES, _MOST_WEIGHTS, _LARGEST = 12_000, 40_000, 1e12
+#: At a dead end, where no further layer fits, it starts afresh after so many.
+_MOST_TRIES = 300
 _DEVICES = ("cortex-m55", "hexagon", "neon") * 3 + ("cortex-m4", "xtensa")
 _STATIC = ("int8", "int8_per_tensor", "int16x8")
 _FLOAT = ("int8_dynamic", "fp16_dynamic", "float")
@@ -24,29 +27,36 @@ _FLOAT = ("int8_dynamic", "fp16_dynamic", "float")
 
 def generate(seed: int) -> Case:
     dice, emulate = Dice(seed), seed % EMULATE_EVERY == 0
-    if seed % BULGE_EVERY == BULGE_EVERY - 1:
-        return _bulge(dice, emulate)
+    attempt = _bulge if seed % BULGE_EVERY == BULGE_EVERY - 1 else _any_model
+    return next(case for _ in itertools.count() if (case := attempt(dice, emulate)))
+
+
+def _any_model(dice: Dice, emulate: bool) -> Case | None:
     is_chain = dice.chance(0.35)
     if is_chain:
         dice.styles = (*dice.styles, *("dead", "unused", "stuck") * 5)
     first = _first_input(dice, is_chain, is_dynamic=not emulate and dice.chance(0.15))
     case = Case(("x0",), (), (), Setup((first,)))
     shapes, count = {"x0": first.shape}, dice.randint(3, 5 if is_chain else 7)
-    while len(case.layers) < count:
+    for _ in range(_MOST_TRIES):
         longer = _with_layer(dice, case, shapes, is_chain)
         if found := shapes_in(longer):
             case, shapes = longer, found
+        if len(case.layers) == count:
+            break
+    else:
+        return None
     tapped = [each.name for each in case.layers if not is_chain and dice.chance(0.08)]
     outputs = (*unread(case.layers), *tapped)
     return replace(case, outputs=outputs, setup=_setup(dice, case, is_chain, emulate))
 
 
-def _bulge(dice: Dice, emulate: bool) -> Case:
+def _bulge(dice: Dice, emulate: bool) -> Case | None:
     sizes = dice.one((dice.randint(40, 99),), *[dice.each(2, 9, 12, 15)] * 3, (7, 5, 5))
     first = Input((dice.one(1, 1, 2), dice.randint(1, 3), *sizes))
     case = Case(("x0",), (), (), Setup((first,)))
     shapes, count = {"x0": first.shape}, dice.randint(3, 4)
-    while len(case.layers) < count:
+    for _ in range(_MOST_TRIES):
         longer = _with_layer(dice, case, shapes, is_chain=True)
         if not (found := shapes_in(longer)):
             continue
@@ -54,6 +64,10 @@ def _bulge(dice: Dice, emulate: bool) -> Case:
         is_last = len(longer.layers) == count
         if size <= small if is_last else size >= 2 * small:
             case, shapes = longer, found
+            if is_last:
+                break
+    else:
+        return None
     setup = replace(_setup(dice, case, True, emulate), quantized_io=True, budget=dice.one(0.9, 0.7))
     return replace(case, outputs=unread(case.layers), setup=setup)
 

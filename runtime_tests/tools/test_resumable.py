@@ -1,0 +1,24 @@
+import multiprocessing
+import os
+import time
+
+from stagewise.tools import resumable
+from stagewise.tools.resumable import Verdict
+
+
+def judge(names):
+    for name in names:
+        if name == "crashes":
+            os._exit(7)
+        while name == "hangs":
+            time.sleep(1)
+        yield Verdict("fine", name)
+
+
+def test_a_crash_and_a_hang_are_verdicts_and_the_run_goes_on(tmp_path, monkeypatch):
+    # A new process would take seconds to import torch.
+    forking = multiprocessing.get_context("fork")
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _: forking)
+    results = resumable.run("suite", judge, ["a", "crashes", "hangs", "b"], tmp_path, 1, 3)
+    assert [x.kind for x in results.values()] == ["fine", resumable.CRASHED, resumable.HUNG, "fine"]
+    assert results["crashes"].detail == "exit code 7"
