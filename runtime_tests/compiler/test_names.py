@@ -82,7 +82,7 @@ def test_in_c(program, tmp_path):
 def test_in_html(model, tmp_path):
     class Texts(HTMLParser):
         def handle_data(self, data):
-            (scripts if self.cdata_elem else texts).append(data)
+            (scripts if self.cdata_elem == "script" else texts).append(data)
 
     scripts, texts = [], []
     debug(model, (X,), calibration=[X]).html(tmp_path / "page.html")
