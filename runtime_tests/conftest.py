@@ -27,6 +27,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    # Or native libraries report leaks at exit.
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
