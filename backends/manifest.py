@@ -35,7 +35,7 @@ class Manifest:
         data = {
             "format_version": FORMAT_VERSION,
             "target": self.target,
-            "signature": self.signature.to_json(),
+            "signature": self.signature.to_data(),
             "report": asdict(self.report),
             "layers": self.layers,
             "needs_kernels": self.needs_kernels,
@@ -49,8 +49,8 @@ class Manifest:
         check_version(data["format_version"])
         return cls(
             data["target"],
-            Signature.from_json(data["signature"]),
-            Report.from_json(data["report"]),
+            Signature.from_data(data["signature"]),
+            Report.from_data(data["report"]),
             [Place(*layer) for layer in data["layers"]],
             data["needs_kernels"],
             unpack_values(data["values"]),

@@ -22,9 +22,14 @@ if TYPE_CHECKING:
 
 class Program:
     def __init__(
-        self, buffer: bytes, *, rebuild: Callable[[Sequence[Any]], Any] | None = None
+        self, buffer: bytes, *, _rebuild: Callable[[Sequence[Any]], Any] | None = None
     ) -> None:
-        """`rebuild` makes the model's result from the flat outputs, where its classes are known."""
+        """`_rebuild` makes the model's result from the flat outputs, if its classes are known."""
+        if not isinstance(buffer, bytes | bytearray | memoryview):
+            raise ProgramError(
+                f"Program takes the bytes of a .pte, but got {type(buffer).__name__}. "
+                "Program.load reads a file."
+            )
         self._buffer = bytes(buffer)
         manifest.verify(self._buffer)
         try:
@@ -33,7 +38,7 @@ class Program:
             self.manifest = manifest.Manifest.loads(text)
         except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ProgramError(f"its manifest cannot be read ({first_line(error)}).") from error
-        self._rebuild = rebuild or partial(structure.rebuild, self.signature.result)
+        self._rebuild = _rebuild or partial(structure.rebuild, self.signature.result)
         self._forward: Any = None
         self._emulator: Emulator | None = None
         # Calls share one arena.
@@ -151,8 +156,7 @@ class Program:
 
     def __repr__(self) -> str:
         rows = [
-            *((f"input {info.name}", str(info)) for info in self.inputs),
-            *((info.name, str(info)) for info in self.outputs),
+            *self.signature.rows(),
             ("target", self.target),
             ("file", f"{len(self._buffer):,} bytes"),
             *self.report.rows(),

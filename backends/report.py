@@ -47,7 +47,7 @@ class Report:
     removed_channels: int = 0
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Report":
+    def from_data(cls, data: Mapping[str, Any]) -> "Report":
         float_ops = [FloatOp(**op) for op in data["float_ops"]]
         return cls(**{**data, "float_ops": float_ops})
 

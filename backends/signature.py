@@ -54,11 +54,20 @@ class TensorInfo:
 
     def quantize(self, x: Tensor) -> Tensor:
         """The integers that stand for the real values `x`."""
-        return self._quantization().quantize(torch.as_tensor(x))
+        affine, x = self._quantization(), torch.as_tensor(x)
+        if x.dtype == self.dtype:
+            raise ProgramError(
+                f"quantize takes real values, but got {dtype_name(x.dtype)}, which {self.name} "
+                "holds already. If they are real values, convert them with .float() first."
+            )
+        return affine.quantize(x)
 
     def dequantize(self, q: Tensor) -> Tensor:
         """The real values that the integers `q` stand for."""
-        return self._quantization().dequantize(torch.as_tensor(q))
+        affine, q = self._quantization(), torch.as_tensor(q)
+        if q.is_floating_point():
+            raise ProgramError(f"dequantize takes integers, but got {dtype_name(q.dtype)}.")
+        return affine.dequantize(q)
 
     def _quantization(self) -> Affine:
         if self.affine is None:
@@ -74,11 +83,11 @@ class TensorInfo:
             sizes[each.axis] = f"{each.low}..{each.high}"
         return f"{dtype_name(self.dtype)}[{', '.join(sizes)}]"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_data(self) -> dict[str, Any]:
         return asdict(self) | {"dtype": dtype_name(self.dtype)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "TensorInfo":
+    def from_data(cls, data: Mapping[str, Any]) -> "TensorInfo":
         return cls(
             data["name"],
             tuple(data["shape"]),
@@ -174,10 +183,16 @@ class Signature:
                 )
         return arranged
 
-    def to_json(self) -> dict[str, Any]:
+    def rows(self) -> list[tuple[str, str]]:
+        rows = [
+            (f"input {x.name}", f"{x}{', channels last' * x.channels_last}") for x in self.inputs
+        ]
+        return rows + [(f"output {x.name.removeprefix('output_')}", str(x)) for x in self.outputs]
+
+    def to_data(self) -> dict[str, Any]:
         return {
-            "inputs": [info.to_json() for info in self.inputs],
-            "outputs": [info.to_json() for info in self.outputs],
+            "inputs": [info.to_data() for info in self.inputs],
+            "outputs": [info.to_data() for info in self.outputs],
             "arguments": self.arguments,
             "positional": self.positional,
             "result": self.result,
@@ -185,8 +200,8 @@ class Signature:
         }
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Signature":
-        inputs, outputs = (tuple(map(TensorInfo.from_json, data[k])) for k in ("inputs", "outputs"))
+    def from_data(cls, data: Mapping[str, Any]) -> "Signature":
+        inputs, outputs = (tuple(map(TensorInfo.from_data, data[k])) for k in ("inputs", "outputs"))
         return cls(**{**data, "inputs": inputs, "outputs": outputs})
 
 
@@ -197,6 +212,15 @@ def _arrange(tensor: Tensor, channels_last: bool) -> Tensor:
     return tensor.contiguous().view(-1).view(tensor.shape)
 
 
+def _shape_advice(wanted: tuple[int, ...], given: tuple[int, ...]) -> str:
+    if len(given) != len(wanted):
+        is_short = len(given) == len(wanted) - 1
+        return "Add the batch axis." if is_short else "The number of axes cannot vary."
+    if len(given) > 2 and (given[-1], *given[1:-1]) == wanted[1:] != given[1:]:
+        return "If it has its channels last, move them with movedim(-1, 1)."
+    return "For sizes that vary, compile with dynamic_shapes."
+
+
 def _check_shape(info: TensorInfo, shape: torch.Size, symbols: dict[str, tuple[int, str]]) -> None:
     dynamic = {each.axis: each for each in info.dynamic}
     if len(shape) != len(info.shape) or any(
@@ -204,7 +228,7 @@ def _check_shape(info: TensorInfo, shape: torch.Size, symbols: dict[str, tuple[i
     ):
         raise ProgramError(
             f"input {info.name} must be {info}, but has the shape {list(shape)}. "
-            "For sizes that vary, compile with dynamic_shapes."
+            f"{_shape_advice(info.shape, tuple(shape))}"
         )
     for axis, each in dynamic.items():
         where, size = f"dimension {axis} of input {info.name}", shape[axis]

@@ -67,6 +67,16 @@ def tensors_in(structure: Structure, tree: Any, path: str) -> Iterator[tuple[int
             yield from tensors_in(child, tree[key], f"{path}[{key!r}]")
 
 
+def tensor_paths(structure: Structure) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Each tensor's flat index, and the keys and positions that lead to it."""
+    ((kind, content),) = structure.items()
+    if kind == "tensor":
+        yield content, ()
+    elif kind != "constant":
+        for key, child in enumerate(content) if kind in ("tuple", "list") else content:
+            yield from ((index, (key, *path)) for index, path in tensor_paths(child))
+
+
 def rebuild(structure: Structure, flat: Sequence[Any]) -> Any:
     """The tree around these tensors. A file holds no classes, so an object becomes a dict."""
     ((kind, content),) = structure.items()

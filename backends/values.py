@@ -68,7 +68,7 @@ class Held:
         axis, factors = self.gains
         return torch.tensor(factors).reshape(-1, *[1] * (-1 - axis))
 
-    def to_json(self) -> list[Any]:
+    def to_data(self) -> list[Any]:
         gains: Any = self.gains
         if gains:
             powers = (round(math.log2(each) * GAINS_PER_OCTAVE) for each in gains[1])
@@ -84,7 +84,7 @@ class Held:
         ]
 
     @staticmethod
-    def fields_from_json(data: Sequence[Any]) -> dict[str, Any]:
+    def fields_from_data(data: Sequence[Any]) -> dict[str, Any]:
         value, axes, gains, kept, reshaped, affine = data
         if gains:
             powers = torch.tensor([ord(letter) - ord("A") for letter in gains[1]])
@@ -101,7 +101,7 @@ class Held:
 
 def pack_values(values: Sequence[Held]) -> str:
     """Compressed, since only the debugger reads it and every file carries it."""
-    text = json.dumps([each.to_json() for each in values], separators=(",", ":"))
+    text = json.dumps([each.to_data() for each in values], separators=(",", ":"))
     return base64.b85encode(zlib.compress(text.encode(), 9)).decode()
 
 
@@ -110,4 +110,4 @@ def unpack_values(text: str) -> list[Held]:
         entries = json.loads(zlib.decompress(base64.b85decode(text)))
     except zlib.error as error:
         raise ValueError(str(error)) from error
-    return [Held(**Held.fields_from_json(each)) for each in entries]
+    return [Held(**Held.fields_from_data(each)) for each in entries]

@@ -16,7 +16,7 @@ from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 from torch.utils import _pytree as pytree
 
 from stagewise.backends import structure
-from stagewise.backends.errors import CompileError, first_line
+from stagewise.backends.errors import CompileError, ProgramError, first_line
 from stagewise.backends.files import write_atomically
 from stagewise.backends.manifest import FORMAT_VERSION
 from stagewise.backends.signature import Signature
@@ -47,7 +47,7 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
         notes = {
             "format_version": FORMAT_VERSION,
             "kind": kind,
-            "signature": fields["signature"].to_json(),
+            "signature": fields["signature"].to_data(),
             "rewrites": fields["rewrites"],
             "quantizer": _quantizer_notes(fields.get("quantizer")),
             "float_ops": [asdict(op) for op in fields.get("float_ops", ())],
@@ -71,7 +71,7 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
     try:
         write_atomically(path, archive.getvalue())
     except OSError as error:
-        raise CompileError("save", f"cannot save {path}: {error.strerror or error}.") from error
+        raise ProgramError(f"cannot save {path}: {error.strerror or error}.") from error
 
 
 def _drop_unreadable_paths(node: Node) -> None:
@@ -83,8 +83,8 @@ def _drop_unreadable_paths(node: Node) -> None:
 
 
 def _quantizer_notes(quantizer: Any) -> Any:
-    if hasattr(quantizer, "to_json"):
-        return quantizer.to_json()
+    if type(quantizer).__module__.startswith("stagewise."):
+        return quantizer.to_data()
     return quantizer and type(quantizer).__name__
 
 
@@ -98,7 +98,7 @@ def _dumped(spec: Any) -> str | None:
 def _node_notes(node: Node) -> dict[str, Any]:
     origin = origin_of(node)
     notes = {key: node.meta[key] for key in _PLAIN_META if key in node.meta}
-    notes["origin"] = [origin.modules, origin.call, origin.source, origin.to_json()]
+    notes["origin"] = [origin.modules, origin.call, origin.source, origin.to_data()]
     if "scheme" in node.meta:
         notes["scheme"] = node.meta["scheme"].name
     return notes
@@ -107,7 +107,7 @@ def _node_notes(node: Node) -> dict[str, Any]:
 def _restore_notes(node: Node, notes: Mapping[str, Any]) -> None:
     modules, call, source, held = notes["origin"]
     node.meta["custom"] = {}
-    set_origin(node, Origin(tuple(modules), call, source, **Origin.fields_from_json(held)))
+    set_origin(node, Origin(tuple(modules), call, source, **Origin.fields_from_data(held)))
     node.meta.update({key: notes[key] for key in _PLAIN_META if key in notes})
     if "scheme" in notes:
         node.meta["scheme"] = SCHEMES[notes["scheme"]]
@@ -148,7 +148,7 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
 
     tensors = [each for each in results[len(states) :] if isinstance(each, Node)]
     leaves, out_spec = pytree.tree_flatten(
-        structure.rebuild(Signature.from_json(notes["signature"]).result, tensors)
+        structure.rebuild(Signature.from_data(notes["signature"]).result, tensors)
     )
     output.args = (tuple(leaves),)
     in_spec, arguments = _arguments(notes, [x.name for x in graph.find_nodes(op="placeholder")])

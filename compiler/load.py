@@ -106,11 +106,11 @@ def load(path: str | os.PathLike[str]) -> Decomposed | Converted | Fused:
 
 
 def _stage(module: GraphModule, notes: dict[str, Any]) -> Decomposed | Converted | Fused:
-    fields = module, Signature.from_json(notes["signature"]), Counter(notes["rewrites"])
+    fields = module, Signature.from_data(notes["signature"]), Counter(notes["rewrites"])
     if notes["kind"] == "Decomposed":
         return Decomposed(*fields)
     saved = notes["quantizer"]
-    quantizer = _OtherQuantizer(saved) if isinstance(saved, str) else Quantizer.from_json(saved)
+    quantizer = _OtherQuantizer(saved) if isinstance(saved, str) else Quantizer.from_data(saved)
     if notes["kind"] == "Converted":
         return Converted(*fields, quantizer)
     return Fused(*fields, quantizer, [FloatOp(**op) for op in notes["float_ops"]])

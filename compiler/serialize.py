@@ -45,7 +45,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
 
     data = manifest.seal(private_api.write_pte(file))
     _check_size("the file takes", len(data))
-    return Program(data, rebuild=rebuild)
+    return Program(data, _rebuild=rebuild)
 
 
 def _check_size(what: str, size: int) -> None:

@@ -77,8 +77,7 @@ class Stage:
         ops = [f"{count} {name}" for name, count in counts.most_common(self._shown_ops)]
         ops += ["..."] * (len(counts) > self._shown_ops)
         return [
-            *((f"input {info.name}", str(info)) for info in self.signature.inputs),
-            *((info.name, str(info)) for info in self.signature.outputs),
+            *self.signature.rows(),
             ("ops", ", ".join(ops) or "none"),
         ]
 

@@ -5,10 +5,16 @@ import math
 import torch
 from torch import Tensor
 
+from stagewise.backends.errors import ProgramError
+
 
 def sqnr(expected: Tensor, actual: Tensor) -> float:
-    """The signal-to-quantization-noise ratio, in dB."""
-    expected, actual = expected.detach().double(), actual.detach().double()
+    """The signal-to-quantization-noise ratio, in dB, of tensors or NumPy arrays."""
+    expected, actual = (torch.as_tensor(x).detach().double() for x in (expected, actual))
+    if expected.shape != actual.shape:
+        raise ProgramError(
+            f"sqnr needs one shape, but got {list(expected.shape)} and {list(actual.shape)}."
+        )
     noise = (actual - expected).square().sum()
     return float(10 * (expected.square().sum() / noise).log10()) if noise else float("inf")
 

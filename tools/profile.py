@@ -33,9 +33,11 @@ def layer_times(
 ) -> list[LayerTime]:
     """Read the ETDump that a runtime wrote for `program`. On Linux its ticks are nanoseconds."""
     try:
-        runs = private_api.read_etdump(
-            etdump if isinstance(etdump, bytes) else Path(etdump).read_bytes()
-        )
+        data = etdump if isinstance(etdump, bytes) else Path(etdump).read_bytes()
+        # Its identifier follows its size and the offset of its root.
+        if data[8:10] != b"ED":
+            raise ValueError("it is another kind of file")
+        runs = private_api.read_etdump(data)
     except (OSError, ValueError, RuntimeError, subprocess.SubprocessError) as error:
         raise ProgramError(f"cannot read the ETDump ({first_line(error)}).") from error
     ticks: dict[int, list[int]] = defaultdict(list)

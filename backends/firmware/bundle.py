@@ -56,6 +56,13 @@ def write_bundle(firmware: Firmware, directory: Path, name: str) -> None:
         )
     if name.lower() in _TAKEN:
         raise CompileError("bundle", f"{name}.h is a header of the C library. Choose another name.")
+    others = {x.name for x in directory.glob("*.cmake") if is_generated(x)} - {f"{name}.cmake"}
+    if name.endswith("_self_test") or f"{name}.cmake".lower() in map(str.lower, others):
+        raise CompileError(
+            "bundle",
+            f"the name {name} would clash with another bundle's files or macros. It may not end in "
+            "_self_test, or differ only in case from one in the same folder.",
+        )
     library = f"{name}_model" if name in _CMAKES_OWN else name
     files = firmware.sources(name) | {f"{name}_self_test.c": self_test(name, firmware.schedule)}
     listed = (f'  "${{CMAKE_CURRENT_LIST_DIR}}/{file}"' for file in files if file.endswith(".c"))
@@ -63,7 +70,7 @@ def write_bundle(firmware: Firmware, directory: Path, name: str) -> None:
         name=name, library=library, NAME=name.upper(), sources="\n".join(listed)
     )
     # Several models can share a folder.
-    libraries = {f"{name}.cmake", *(x.name for x in directory.glob("*.cmake") if is_generated(x))}
+    libraries = {f"{name}.cmake", *others}
     includes = (f'include("${{CMAKE_CURRENT_LIST_DIR}}/{x}")\n' for x in sorted(libraries))
     files["CMakeLists.txt"] = _LISTS + "".join(includes)
     write_generated(directory, files, directory / f"{name}_kernels")

@@ -23,6 +23,7 @@ from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.annotate.samples import as_samples, calls_for
 from stagewise.compiler.annotate.simulators import RangeSimulator
 from stagewise.compiler.decompose import Decomposed
+from stagewise.compiler.decompose.batches import BATCH_GUARD
 from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import (
     aten,
@@ -130,7 +131,8 @@ class Annotated(Stage):
                 raise CompileError(
                     stage,
                     f"{when}: {what} is not finite: it holds NaN or infinity, which int8 cannot. "
-                    "Check the data, or give the layers that read it the scheme 'float'.",
+                    "Check the data and the weights, or give the layers that read it the "
+                    "scheme 'float'.",
                 )
 
     def _observe(self, tensors: Sequence[Tensor], watched: Sequence[Node], when: str) -> None:
@@ -192,8 +194,10 @@ def annotate(
     quantizer = Quantizer() if quantizer is None else quantizer
     if not isinstance(quantizer, Pt2eQuantizer):
         example = f"Quantizer({quantizer if isinstance(quantizer, str) else 'int8'!r})"
+        given = repr(quantizer) if isinstance(quantizer, str) else type(quantizer).__name__
+        advice = "" if isinstance(quantizer, str) else " Samples go in calibration=."
         raise CompileError(
-            "annotate", f"expected a quantizer, such as {example}, but got {quantizer!r}."
+            "annotate", f"expected a quantizer, such as {example}, but got {given}.{advice}"
         )
     module = fresh_copy(decomposed.module)
     prepare = prepare_qat_pt2e if decomposed.training else prepare_pt2e
@@ -212,6 +216,8 @@ def annotate(
     del module.train, module.eval
     module.train(decomposed.training)
     _brief_observers(module)
+    if guard := decomposed.module.meta.get(BATCH_GUARD):
+        module.register_forward_pre_hook(guard, with_kwargs=True)
     return Annotated(module, decomposed.signature, fired, quantizer)
 
 

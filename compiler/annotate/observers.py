@@ -175,6 +175,11 @@ class RangeObserver(ObserverBase):
         return functools.reduce(operator.add, found) if found else None
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it has seen nothing but zeros."""
+        return bool(self.samples) and not self._octaves
+
+    @property
     def outliers(self) -> int:
         """How many samples are set aside."""
         typical = self._typical_octaves()

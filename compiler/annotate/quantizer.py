@@ -71,7 +71,7 @@ class Quantizer(pt2e.Quantizer):
         )
         return f"Quantizer({self._scheme!r}{f', overrides={{{entries}}}' if entries else ''})"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_data(self) -> dict[str, Any]:
         overrides = [
             [key if isinstance(key, str) else [key.__module__, key.__qualname__], scheme]
             for key, scheme in self._overrides.items()
@@ -79,7 +79,7 @@ class Quantizer(pt2e.Quantizer):
         return {"scheme": self._scheme, "overrides": overrides}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Quantizer":
+    def from_data(cls, data: Mapping[str, Any]) -> "Quantizer":
         """A type comes back as an empty class of the same name, so that nothing is imported."""
 
         def key(saved: Any) -> Key:

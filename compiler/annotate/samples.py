@@ -61,7 +61,7 @@ def _gather(signature: Signature, sample: Any) -> list[Tensor]:
         raise
 
 
-def _split(infos: Iterable[TensorInfo], tensors: list[Tensor]) -> Iterator[list[Tensor]]:
+def _split(infos: Sequence[TensorInfo], tensors: list[Tensor]) -> Iterator[list[Tensor]]:
     """Inputs whose first axis is the example's, such as a mask, go whole into every batch."""
     cut = {}
     for index, (info, tensor) in enumerate(zip(infos, tensors, strict=True)):
@@ -70,7 +70,10 @@ def _split(infos: Iterable[TensorInfo], tensors: list[Tensor]) -> Iterator[list[
         is_fixed = all(axis.axis != 0 for axis in info.dynamic)
         if len(tensor) > info.shape[0] or (is_fixed and len(tensor) < info.shape[0]):
             cut[index] = (len(tensor), info.shape[0])
-    if len(set(cut.values())) != 1:
+    if len(set(cut.values())) > 1:
+        counts = ", ".join(f"{infos[n].name} has {a} for {b}" for n, (a, b) in cut.items())
+        raise ProgramError(f"its inputs' first axes do not split into the same calls: {counts}.")
+    if not cut:
         yield tensors
         return
     ((rows, batch),) = set(cut.values())

@@ -34,6 +34,12 @@ def warn_of_lost_values(module: GraphModule) -> None:
             f"the rest, first in {what} {origin_of(source)}, and inputs like them will be clipped. "
             "If they are not faulty, pass skip={'drop_outliers'}."
         )
+    for source in dict.fromkeys(x.all_input_nodes[0] for x in nodes if attribute(x).is_idle):
+        if source.op == "placeholder":
+            warn(
+                f"Input {source.name} is zero in every calibration sample, so all but its smallest "
+                "values will be clipped. Calibrate on typical ones."
+            )
     for node in (
         node for node in nodes if attribute(node).calls_per_sample > 1 and _is_drowned(node)
     ):

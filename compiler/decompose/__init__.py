@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stagewise.compiler.decompose import attention, batch_norm, canonical, linear, movement, updates
+from stagewise.compiler.decompose.batches import BATCH_GUARD, batch_guard
 from stagewise.compiler.decompose.capture import capture
 from stagewise.compiler.decompose.functional import make_functional
 from stagewise.compiler.graph.constants import fold_constants
@@ -78,4 +79,7 @@ def decompose(
     module, signature = capture(model, inputs, kwargs or {}, dynamic_shapes, training)
     module, fired = make_functional(module)
     fired += run_rewrites("decompose", module, REWRITES, skip)
+    if training:
+        examples = signature.gather(inputs, kwargs or {})
+        module.meta[BATCH_GUARD] = batch_guard(model, module, signature, examples)
     return Decomposed(clone(module, own_tensors=False), signature, fired)

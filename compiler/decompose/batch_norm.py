@@ -21,7 +21,7 @@ from stagewise.compiler.graph.nodes import (
     readers,
     value_of,
 )
-from stagewise.compiler.graph.origin import origin_of, set_origin
+from stagewise.compiler.graph.origin import is_held_in_eval, origin_of, set_origin
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.training import CORRECT, FoldedBatchNorm
 
@@ -123,5 +123,7 @@ def _module_for(editor: Editor, norm: Call) -> tuple[FoldedBatchNorm, str]:
             norm["eps"],
         )
         module.train(origin_of(editor.visiting).path not in editor.module.meta["eval_modules"])
+        if is_held_in_eval(editor.visiting):
+            module.freeze_bn_stats()
         known[key] = editor.submodule(module, f"folded_{stem}")
     return getattr(editor.module, known[key]), known[key]

@@ -20,7 +20,7 @@ from stagewise.compiler.graph.nodes import (
     is_tensor,
     value_of,
 )
-from stagewise.compiler.graph.origin import origin_of
+from stagewise.compiler.graph.origin import is_held_in_eval, origin_of
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.sizes import is_dynamic, size_argument
 from stagewise.compiler.graph.training import CORRECT, Dropout
@@ -98,7 +98,7 @@ def remove_dropout(node: Node, editor: Editor) -> Node | None:
         x, name, probability = source.args[0], "dropout", source.args[1]
     else:
         return None
-    if not editor.module.meta["training"]:
+    if not editor.module.meta["training"] or is_held_in_eval(node):
         return x  # type: ignore[return-value]
     dropout = Dropout(str(name), probability)  # type: ignore[arg-type]
     dropout.train(origin_of(node).path not in editor.module.meta["eval_modules"])

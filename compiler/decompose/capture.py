@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import preserve_node_meta
 from torch.utils import _pytree as pytree
 
@@ -59,6 +60,7 @@ def capture(
         "range_constraints": program.range_constraints,
         "module_types": _module_types(model, module),
         "eval_modules": _eval_modules(model),
+        "was_exported": isinstance(model, ExportedProgram),
         "warned_of_mode": _is_in_train_mode(model),
     }
     _own_attributes(module, training)
@@ -117,6 +119,12 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
     except Exception as error:
         if isinstance(error, Warning):
             raise
+        if isinstance(error, GuardOnDataDependentSymNode):
+            raise CompileError(
+                "decompose",
+                f"the model has a data-dependent branch or size{_failing_line(error)}: it follows "
+                "from a tensor's values, and a program's are fixed ahead. Use torch.where.",
+            ) from error
         raise CompileError(
             "decompose",
             f"torch.export cannot capture the model on these inputs{_failing_line(error)}.\n"

@@ -12,11 +12,11 @@ from stagewise.backends.conditions import FUNCTIONS
 from stagewise.backends.errors import CompileError
 from stagewise.backends.ops._match import upper_bound
 from stagewise.backends.signature import DynamicAxis, Signature, TensorInfo
-from stagewise.backends.structure import Slot, Structure, describe
+from stagewise.backends.structure import Slot, Structure, describe, tensor_paths
 from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import is_tensor, value_of
-from stagewise.compiler.graph.origin import TORCH_FOLDER
 from stagewise.compiler.graph.sizes import is_dynamic, linear_form
+from stagewise.compiler.graph.symbolic import is_about_strides
 
 #: Stands for the upper bound of a size that has none. `lower` refuses such a size.
 UNBOUNDED = 2**31 - 1
@@ -33,20 +33,31 @@ def signature_of(
     names = dict.fromkeys((*positional, *given))
     results = [node for node in outputs_of(module.graph) if isinstance(node, Node)]
     result = _with_slots(outputs_of(module.graph), module._out_spec, results.__contains__)
+    described = _describe(result, "the model's result")
     return Signature(
         inputs=tuple(
             _info(node.name, value_of(node), any(channels_last[index : index + 1]), module)
             for index, node in enumerate(inputs_of(module.graph))
         ),
         outputs=tuple(
-            _info(f"output_{index}", value_of(node), False, None)
-            for index, node in enumerate(results)
+            _info(name, value_of(node), False, None)
+            for name, node in zip(_output_names(described, len(results)), results, strict=True)
         ),
         arguments={name: _describe(given[name], f"the input {name}") for name in names},
         positional=len(positional),
-        result=_describe(result, "the model's result"),
+        result=described,
         conditions=_conditions(module),
     )
+
+
+def _output_names(result: Structure, count: int) -> list[str]:
+    """By the keys and fields that lead to each, where it has any and they tell all apart."""
+    paths, numbered = dict(tensor_paths(result)), [f"output_{n}" for n in range(count)]
+    names = [
+        "_".join(map(str, paths[n])) if any(isinstance(key, str) for key in paths[n]) else plain
+        for n, plain in enumerate(numbered)
+    ]
+    return names if len(set(names)) == count else numbered
 
 
 def _conditions(module: GraphModule) -> list[list[Any]]:
@@ -56,19 +67,11 @@ def _conditions(module: GraphModule) -> list[list[Any]]:
     if not symbols:
         return []
     shapes = fake_mode_of(module.graph).shape_env
-    guards = [guard for guard in shapes.guards if not _is_about_strides(guard)]
+    guards = [guard for guard in shapes.guards if not is_about_strides(guard)]
     deferred = itertools.chain(*shapes.deferred_runtime_asserts.values())
     found = (shapes.replace(each.expr) for each in (*guards, *deferred))
     relevant = [each for each in found if each.free_symbols and each.free_symbols <= symbols]
     return [[str(each), _as_json(each)] for each in dict.fromkeys(relevant)]
-
-
-def _is_about_strides(guard: Any) -> bool:
-    """torch's own code asks whether a size is 1 to choose strides, which change no value."""
-    where = guard.sloc.framework_loc
-    is_torchs = getattr(where, "filename", "").startswith(TORCH_FOLDER)
-    is_inequality = guard.expr.is_Relational and not guard.expr.is_Equality
-    return bool(is_torchs and is_inequality and {0, 1, 2} & set(guard.expr.args))
 
 
 def _as_json(expression: Any) -> Any:
@@ -118,7 +121,8 @@ def _info(name: str, value: Any, channels_last: bool, module: GraphModule | None
         elif is_dynamic(size) and module is not None:
             symbol, factor, offset = linear_form(size)
             least = int(module.meta["range_constraints"][symbol].lower)
-            # Export assumes sizes of 2 and more while tracing, yet its graphs hold for 1.
-            low = max((least if least > 2 else min(least, 1)) * factor + offset, 1)
+            # A user's own export assumes sizes of 2 and more, yet its program also takes 1.
+            least = 1 if least == 2 and module.meta["was_exported"] else least
+            low = max(least * factor + offset, 1)
             dynamic.append(DynamicAxis(axis, low, shape[axis], str(symbol), factor, offset))
     return TensorInfo(name, shape, value.dtype, channels_last, tuple(dynamic))

@@ -91,6 +91,12 @@ def name_values(graph: Graph) -> None:
             counts[stem] += 1
 
 
+def is_held_in_eval(node: Node) -> bool:
+    """Whether the user put its module in eval mode while the model trains, as in fine-tuning."""
+    in_eval = node.graph.owning_module.meta["eval_modules"]  # type: ignore[union-attr]
+    return origin_of(node).path in in_eval and "" not in in_eval
+
+
 def keep_last_holders(graph: Graph) -> None:
     """When torch spells an op out, each piece inherits its origin. Only the last has its value."""
     named = set()

@@ -82,7 +82,7 @@ def find_pattern(node: Node, keeps_float: bool = False) -> Pattern | str:
         if result is None:
             return "its indices are used"
         pattern = Pattern(op, node, call_of(node), result)
-        reason = op.declines(pattern.call) or _unsuitable(pattern)
+        reason = _unsuitable(pattern) or op.declines(pattern.call)
         if reason is None:
             return pattern
         reasons.append(reason)

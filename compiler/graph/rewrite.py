@@ -163,7 +163,8 @@ def optional_step(name: str) -> str:
 def check_skip(stage: str, skip: Collection[str]) -> frozenset[str]:
     """Any stage's names are accepted, so that one set can be passed to all of them."""
     if isinstance(skip, str) or not isinstance(skip, Iterable):
-        raise CompileError(stage, f"skip must be a set of names, such as {{{skip!r}}}.")
+        example = skip if isinstance(skip, str) else min(_OPTIONAL)
+        raise CompileError(stage, f"skip must be a set of names, such as {{{example!r}}}.")
     names = frozenset(skip)
     if unknown := sorted(map(repr, names - _OPTIONAL)):
         raise CompileError(

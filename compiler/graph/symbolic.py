@@ -9,12 +9,15 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import sympy
 import torch
 from torch import Tensor
 from torch.fx.experimental import _config
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from stagewise.backends.ops._windows import pooled_sizes
 from stagewise.backends.quiet import quiet_libraries
+from stagewise.compiler.graph.origin import TORCH_FOLDER
 from stagewise.compiler.graph.training import DROPOUTS
 
 aten = torch.ops.aten
@@ -73,12 +76,37 @@ def _recurrent_shapes(x: Tensor, first: Any, *options: Any) -> tuple[Tensor, ...
     return output, *map(torch.empty_like, states)
 
 
+def is_about_strides(guard: Any) -> bool:
+    """torch's own code asks whether a size is 1 to choose strides, which change no value."""
+    where = guard.sloc.framework_loc
+    is_torchs = getattr(where, "filename", "").startswith(TORCH_FOLDER)
+    is_inequality = guard.expr.is_Relational and not guard.expr.is_Equality
+    if not is_torchs or not is_inequality:
+        return False
+    # As in `8 * n != 8`, which holds from 2 on.
+    from_two = {x: sympy.Dummy(integer=True, nonnegative=True) + 2 for x in guard.expr.free_symbols}
+    left, right = guard.expr.args
+    is_only_one = (
+        guard.expr.rel_op == "!=" and (left - right).xreplace(from_two).expand().is_nonzero
+    )
+    return bool(is_only_one or {0, 1, 2} & {left, right})
+
+
+_produce_guards = ShapeEnv.produce_guards_verbose
+
+
+def _produce_value_guards(shapes: ShapeEnv, *args: Any, **kwargs: Any) -> Any:
+    shapes.guards[:] = [guard for guard in shapes.guards if not is_about_strides(guard)]
+    return _produce_guards(shapes, *args, **kwargs)
+
+
 @contextmanager
 def export_settings() -> Iterator[None]:
     """For export alone. It would learn a recurrent layer's shapes by running every step, and so
-    fix the length. And an idle dropout returns its own input, whose later readers would then all
-    seem to read the dropout."""
+    fix the length. An idle dropout returns its own input, whose later readers would then all seem
+    to read the dropout. And it would refuse a range that holds 1 over a choice of strides."""
     with ExitStack() as stack:
+        stack.enter_context(patch.object(ShapeEnv, "produce_guards_verbose", _produce_value_guards))
         for op in (aten.lstm.input, aten.gru.input):
             stack.enter_context(_composite(op, _recurrent_shapes))
         for name in DROPOUTS:

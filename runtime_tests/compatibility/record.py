@@ -28,6 +28,7 @@ from stagewise.backends.manifest import FORMAT_VERSION
 from stagewise.backends.ops.recurrent import recurrence
 from stagewise.backends.ops.softmax import masked_softmax
 from stagewise.backends.runtime.generate import kernel_ops
+from stagewise.backends.signature import DynamicAxis
 from stagewise.backends.targets import TARGETS
 from stagewise.compiler.graph.rewrite import _OPTIONAL
 from stagewise.compiler.graph.schemes import SCHEMES
@@ -39,19 +40,35 @@ from stagewise.tools.profile import LayerTime
 FOLDER = Path(__file__).parent
 INTERFACE = FOLDER / "interface.json"
 #: Fields of public classes that the manual does not describe.
-_INTERNAL = {"signature", "emitted", "affine", "strides", "check_finite", "from_json", "rows"}
+_INTERNAL = {
+    "signature",
+    "symbol",
+    "factor",
+    "offset",
+    "emitted",
+    "affine",
+    "strides",
+    "check_finite",
+    "from_data",
+    "to_data",
+    "rows",
+}
 
 
 def _parameters(function):
     """Those that can be given by position, in order, and the keyword-only ones."""
     listed = inspect.signature(function).parameters.values()
-    shown = [(p.kind == p.KEYWORD_ONLY, str(p.replace(annotation=p.empty))) for p in listed]
+    shown = [
+        (p.kind == p.KEYWORD_ONLY, str(p.replace(annotation=p.empty)))
+        for p in listed
+        if p.name[0] != "_"
+    ]
     return [[text for is_keyword, text in shown if is_keyword == each] for each in (False, True)]
 
 
 def _python():
     found = {}
-    classes = [Comparison, Difference, Mismatch, Diagnosis, Layer, LayerTime]
+    classes = [Comparison, Difference, Mismatch, Diagnosis, Layer, LayerTime, DynamicAxis]
     for module in (stagewise.backends, sw, stagewise.tools):
         for name in module.__all__:
             value = getattr(module, name)

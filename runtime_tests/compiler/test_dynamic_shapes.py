@@ -184,3 +184,24 @@ def test_a_dynamic_last_axis_beside_a_float_op():
     model = Apply(lambda m, x: x.cumsum(1) + torch.arange(x.shape[1]))
     stages = run_stages(model, normal((2, 9)), dynamic_shapes=(({0: BATCH, 1: LENGTH},),))
     check_contracts(model, stages, normal((3, 7)), floor=20)
+
+
+def test_a_least_size_of_two_is_kept():
+    model = through(lambda x: x - x.mean(0) if x.shape[0] > 1 else x)
+    shapes = (({0: Dim("batch", min=2, max=8)},),)
+    program = run_stages(model, normal((4, 3, 5)), dynamic_shapes=shapes, count=1).program
+    with pytest.raises(sw.ProgramError, match="lower bound 2"):
+        program(torch.randn(1, 3, 5))
+
+
+@pytest.mark.parametrize("source", ["named", "automatic", "exported"])
+def test_stock_attention_takes_any_batch_and_length_from_one(source):
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    sizes = {0: Dim.AUTO(max=6), 1: Dim.AUTO(max=9)}
+    shapes = ({0: BATCH, 1: Dim("length", min=1, max=9)} if source == "named" else sizes,)
+    given, sample = model, normal((2, 5, 8))
+    if source == "exported":
+        given, shapes = torch.export.export(model, sample(), dynamic_shapes=shapes), None
+    stages = run_stages(given, sample, dynamic_shapes=shapes, strict=True)
+    for shape in ((1, 1, 8), (1, 9, 8), (6, 1, 8), (6, 9, 8)):
+        check_contracts(model, stages, normal(shape), floor=20, count=2)

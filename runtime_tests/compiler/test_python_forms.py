@@ -139,7 +139,8 @@ def test_tensors_that_are_always_zero():
     model = trained(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
     model[0].bias.data.fill_(-100)
     compile_and_check(model, normal((2, 4)), floor=35)
-    compile_and_check(model[2], lambda: (torch.zeros(2, 4),), floor=35)
+    with pytest.warns(sw.CompileWarning, match="zero in every calibration sample"):
+        compile_and_check(model[2], lambda: (torch.zeros(2, 4),), floor=35)
     for parameter in model.parameters():
         parameter.data.zero_()
     assert not run_stages(model, normal((2, 4))).program(torch.randn(2, 4)).any()
@@ -169,3 +170,16 @@ def test_a_stored_tensor_as_an_output():
     )
     stages = compile_and_check(model, normal((2, 4)))
     assert_identical(stages.program(torch.randn(2, 4))[1], model.anchors.data)
+
+
+@pytest.mark.parametrize(
+    ("result", "names"),
+    [
+        (lambda x: (x, -x), ["output_0", "output_1"]),
+        (lambda x: {"a": x, "b": [-x, Pair(x, None)]}, ["a", "b_0", "b_1_low"]),
+        (lambda x: {"a_0": x, "a": [-x]}, ["output_0", "output_1"]),
+    ],
+)
+def test_outputs_are_named_by_their_keys(result, names):
+    program = sw.serialize(sw.lower(sw.decompose(plain(result), (torch.ones(2),))))
+    assert [each.name for each in sw.Program(program.buffer).outputs] == names

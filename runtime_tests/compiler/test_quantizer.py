@@ -128,6 +128,7 @@ def test_an_op_with_no_integer_form_is_reported():
             "indices are used",
         ),
         (lambda x: x.abs().add(1) ** -1, "pole"),
+        (lambda x: x.double() * 2, "float64"),
     ],
 )
 def test_reasons(function, reason):

@@ -139,7 +139,7 @@ def test_bad_files(tmp_path):
         sw.load(path)
     with pytest.raises(sw.CompileError, match="training=True"):
         sw.decompose(model, (x,), training=True).save(path)
-    with pytest.raises(sw.CompileError, match="cannot save"):
+    with pytest.raises(sw.ProgramError, match="cannot save"):
         sw.decompose(model, (x,)).save(tmp_path / "missing" / "stage.pt2")
 
 

@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 import stagewise.compiler as sw
 from runtime_tests.support import NET_INPUT, Net, assert_identical, ops, trained
+from stagewise import tools
 from stagewise.compiler.graph.origin import has_origin, origin_of
 from stagewise.tools.noise import sqnr
 
@@ -157,6 +158,7 @@ def test_other_mistakes_name_their_cause(net, results):
         "unknown target 'z80'": lambda: sw.lower(results[3], target="z80"),
         "unknown target 'gpu'": lambda: sw.compile(model, (x,), target="gpu"),
         "expected a quantizer": lambda: sw.annotate(results[0], "int8"),
+        "got Tensor. Samples go in calibration=": lambda: sw.compile(model, (x,), x),
         "must be a tuple": lambda: sw.decompose(model, x),
         "expected an nn.Module": lambda: sw.decompose(results[0], (x,)),
         "cannot capture the model.*support.py": lambda: sw.decompose(model, (x[:, :2],)),
@@ -180,3 +182,27 @@ def test_compiling_leaves_the_random_stream_alone(net):
     state = torch.get_rng_state()
     sw.compile(*net[:2], calibration=net[2])
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_mistakes_with_a_program_name_their_cause(net, results):
+    program, (x,) = sw.serialize(sw.lower(results[3], quantized_io=True)), net[1]
+    q = program.inputs[0].quantize(x)
+    mistakes = {
+        "Program.load reads a file": lambda: sw.Program("net.pte"),
+        "holds already": lambda: program.inputs[0].quantize(q),
+        "takes integers": lambda: program.outputs[0].dequantize(x),
+        "Add the batch axis": lambda: program(q[0]),
+        "channels last": lambda: program(q.movedim(1, -1)),
+        "needs one shape": lambda: sqnr(x[0], x),
+        "another kind of file": lambda: tools.layer_times(program, program.buffer),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(sw.ProgramError, match=message):
+            mistake()
+
+
+def test_a_warning_points_at_the_users_line(net):
+    with pytest.warns(sw.CompileWarning) as caught:
+        sw.compile(nn.Sequential(nn.Softmin(1), nn.GroupNorm(1, 3)), net[1])
+    ours = [each.filename for each in caught if each.category is sw.CompileWarning]
+    assert ours == [__file__] * 3

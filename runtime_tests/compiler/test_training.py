@@ -217,3 +217,31 @@ def test_a_gain_of_zero_still_learns():
     gradients = {name: parameter.grad for name, parameter in module.named_parameters()}
     assert all(gradient.isfinite().all() for gradient in gradients.values())
     assert gradients["folded_1_0.weight"].abs().min() > 0
+
+
+def test_modules_that_the_user_holds_in_eval_mode_stay_so():
+    model = trained(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.Dropout(), nn.Conv2d(4, 2, 1)).train()
+    model[1:3].eval()
+    module, x = prepared(model).module.train(), torch.randn(BATCH) + 3
+    module.apply(pt2e.disable_fake_quant)
+    torch.testing.assert_close(module(x), model(x))
+
+
+BUILT_IN = {
+    "a constant": (lambda: Apply(lambda m, x: m.a(x) / x.shape[0], a=nn.Linear(8, 8)), 0),
+    "attention": (lambda: nn.TransformerEncoderLayer(8, 2, 16, 0, batch_first=True), 0),
+    "sequence first": (lambda: nn.TransformerEncoderLayer(8, 2, 16, 0), 1),
+}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_batch_size_that_is_built_in_is_refused_and_can_be_made_dynamic(name):
+    build, axis = BUILT_IN[name]
+    model, (example, x) = build(), (torch.randn(n, 5, 8).movedim(0, axis) for n in (1, 6))
+    with pytest.raises(sw.ProgramError, match=f"dimension {axis} .* is 6.*dynamic_shapes"):
+        prepared(model, example.shape).module(x)
+    sizes = {axis: torch.export.Dim("batch", max=6)}
+    shapes = ((sizes,) if isinstance(model, Apply) else sizes,)
+    annotated = sw.annotate(sw.decompose(model, (example,), dynamic_shapes=shapes, training=True))
+    annotated.module(x).square().sum().backward()
+    assert sqnr(model(x), sw.convert(annotated)(x)) > 25

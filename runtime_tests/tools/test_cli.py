@@ -122,6 +122,24 @@ def test_only_a_batch_is_cut_or_filled_up(command):
     assert "no batch" in command("run steps.pt2 shared.npz:arr_1", 1)
 
 
+def test_outputs_are_saved_by_name(command):
+    sw.decompose(plain(lambda x, y: {"file": x + y, "a/b": -x}), tuple(torch.ones(2, 1, 2))).save(
+        "k.pt2"
+    )
+    np.savez("k.npz", np.ones((3, 2)), np.ones((3, 2)))
+    command("run k.pt2 k.npz -o named.npz")
+    assert {name: x.sum() for name, x in np.load("named.npz").items()} == {"file": 12, "a/b": -6}
+    np.savez("k.npz", np.ones((3, 2)), np.ones((2, 2)))
+    assert "inputs_0 has 3 for 1, inputs_1 has 2 for 1" in command("run k.pt2 k.npz", 1)
+
+
+@pytest.mark.parametrize(("line", "status"), [("--version", 0), ("inspect a.pte --js", 2)])
+def test_the_version_is_shown_and_no_flag_is_abbreviated(line, status):
+    with pytest.raises(SystemExit) as caught:
+        main(line.split())
+    assert caught.value.code == status
+
+
 def test_only_int8_data_is_quantized_already(tmp_path):
     pixels = torch.arange(0, 240, 10).view(6, 4)
     program = sw.compile(
@@ -242,6 +260,8 @@ class Harmless:
         ("compile model.pt2 --scheme int4", "unknown scheme"),
         ("compile model.pt2 -o model.pt2", "would be overwritten"),
         ("compile model.pt2 -o no/folder.pte", "does not exist"),
+        ("compile model.pt2 --stop-after fuse -o x.pte", "as a .pt2"),
+        ("compile model.pt2 --input-shape 2,3", "is for TorchScript"),
         ("run made.pte two.py", "data must be a .npy"),
         ("run made.pte data.npz:x", "no array named 'x'"),
         ("run made.pte data.npz:labels", "int64[20], but the model takes"),

@@ -74,3 +74,8 @@ def test_a_metric_of_the_users(case):
 def test_the_floor_must_be_given_once(case, floors):
     with pytest.raises(sw.CompileError, match=r"min_sqnr|must be a number"):
         tools.tune(case[0], (case[1][:1],), calibration=case[1], **floors)
+
+
+def test_a_metric_must_return_a_number(case):
+    with pytest.raises(sw.CompileError, match="returned NoneType"):
+        tools.tune(case[0], (case[1][:1],), calibration=case[1], metric=print, min_metric=1)

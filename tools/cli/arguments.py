@@ -1,6 +1,7 @@
 """The command line's grammar."""
 
 import argparse
+import importlib.metadata
 import re
 from pathlib import Path
 from typing import Any
@@ -87,15 +88,29 @@ def _running_options(command: argparse.ArgumentParser) -> None:
     _data_options(command)
 
 
+def _version() -> str:
+    try:
+        return importlib.metadata.version("stagewise")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
 def parser() -> argparse.ArgumentParser:
+    """No flag may be abbreviated, or a new one could break a user's script."""
     top = argparse.ArgumentParser(
-        prog="stagewise", description="Compile a PyTorch model to an integer ExecuTorch program."
+        prog="stagewise",
+        description="Compile a PyTorch model to an integer ExecuTorch program.",
+        allow_abbrev=False,
     )
+    top.add_argument("--version", action="version", version=f"stagewise {_version()}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> Any:
         made = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            allow_abbrev=False,
         )
         made.add_argument("--json", action="store_true", help="print the result as JSON")
         return made

@@ -32,6 +32,10 @@ def _start(options: Any) -> tuple[Any, list[Any] | None]:
     """The model's first stage or the saved one, and its calibration data."""
     resolve_target(options.target)
     source = read_model(options)
+    if options.input_shape and not isinstance(source.model, torch.jit.ScriptModule):
+        raise UsageError(
+            f"--input-shape is for TorchScript, and {options.model} has its own shapes."
+        )
     stage, inputs, settings = source.model, source.inputs, dict(source.options)
     if getattr(options, "channels_last", False):
         if isinstance(stage, Stage):
@@ -42,6 +46,8 @@ def _start(options: Any) -> tuple[Any, list[Any] | None]:
         inputs, settings["kwargs"] = pytree.tree_map_only(Tensor, _channels_last, examples)
     if not isinstance(stage, Stage):
         stage = sw.decompose(stage, inputs, skip=options.skip, **settings)
+    if options.command != "compile":
+        debugger.check_is_float(options.command, stage)
     if options.calibration is not None and not isinstance(stage, sw.Decomposed):
         raise UsageError(f"{options.model} is calibrated already. Leave --calibration out.")
     return stage, read_samples(options.calibration, stage.signature, options.nhwc)
@@ -90,6 +96,11 @@ def compile_(options: Any) -> Result:
     output = options.output or Path(
         f"{stem}.{kind.lower()}.pt2" if options.stop_after else f"{stem}.pte"
     )
+    if output.suffix == (".pte" if options.stop_after else ".pt2"):
+        what = (
+            "--stop-after saves a stage, as a .pt2" if options.stop_after else "this writes a .pte"
+        )
+        raise UsageError(f"{what}, but the output is named {output}.")
     check_output(output, options.model, options.calibration)
     stage, calibration = _start(options)
     _warn_of_later_options(options)
@@ -141,7 +152,6 @@ def emulate(options: Any) -> Result:
 def debug(options: Any) -> Result:
     check_output(options.html, options.model, options.calibration, options.samples)
     stage, calibration = _start(options)
-    debugger.check_is_float("debug", stage)
     samples = read_samples(options.samples, stage.signature, options.nhwc)
     if calibration is None and samples is None:
         raise UsageError("debug needs data to measure on. Pass --calibration or --samples.")

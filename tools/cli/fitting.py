@@ -8,6 +8,7 @@ from torch import Tensor
 
 from stagewise.backends.errors import warn
 from stagewise.backends.signature import Signature, TensorInfo
+from stagewise.backends.structure import tensor_paths
 from stagewise.tools.cli.arrays import Record, UsageError, read_records
 
 Batch = list[Tensor]
@@ -32,15 +33,8 @@ def read_samples(argument: str | None, signature: Signature, nhwc: bool) -> list
 def _names(signature: Signature) -> list[set[str]]:
     """What each input may be called: export's name for it, or its argument's or its key's."""
     names = [{info.name} for info in signature.inputs]
-
-    def visit(name: Any, structure: Any) -> None:
-        ((kind, content),) = structure.items()
-        if kind == "tensor":
-            names[content].add(str(name))
-        for key, child in content if kind in ("dict", "namedtuple", "object") else ():
-            visit(key, child)
-
-    visit("", {"dict": signature.arguments.items()})
+    for index, path in tensor_paths({"dict": signature.arguments.items()}):
+        names[index].add(str(path[-1]))
     return names
 
 

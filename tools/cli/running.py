@@ -1,6 +1,7 @@
 """Runs a program or a stage on a file of data, and joins and saves its outputs."""
 
 import io
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,11 @@ def _joined(name: str, column: Sequence[Tensor]) -> list[tuple[str, Any]]:
 def _save(path: Path, arrays: dict[str, Any]) -> None:
     data = io.BytesIO()
     if path.suffix == ".npz":
-        np.savez(data, **arrays)
+        # `savez` would take an output named `file` for its own argument.
+        with zipfile.ZipFile(data, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
     elif len(arrays) == 1:
         np.save(data, *arrays.values())
     else:

@@ -152,7 +152,13 @@ def _floor(min_sqnr: Any, metric: Any, min_metric: Any) -> float:
 
 
 def _scored(score: Callable[[Program], float], program: Program) -> float:
-    value = float(score(program))
+    result = score(program)
+    try:
+        value = float(result)
+    except (TypeError, ValueError, RuntimeError):
+        raise CompileError(
+            "tune", f"the metric must return one number, but returned {type(result).__name__}."
+        ) from None
     return -math.inf if math.isnan(value) else value
 
 

@@ -190,10 +190,18 @@ def test_what_firmware_cannot_hold_is_warned_of_and_refused(
     assert not any("firmware" in str(each.message) for each in caught)
 
 
-@pytest.mark.parametrize("name", ["", "1st", "my model", "../up", "é", "string", None])
+@pytest.mark.parametrize(
+    "name", ["", "1st", "my model", "../up", "é", "string", "a_self_test", None]
+)
 def test_a_bad_name_is_refused(name, tmp_path):
     with pytest.raises(sw.CompileError, match="name"):
         program_of("streaming").bundle(tmp_path, name)
+
+
+def test_names_that_differ_only_in_case_cannot_share_a_folder(tmp_path):
+    (program := program_of("streaming")).bundle(tmp_path, "net")
+    with pytest.raises(sw.CompileError, match="only in case"):
+        program.bundle(tmp_path, "NET")
 
 
 def test_writing_again_keeps_the_users_files_and_drops_its_own(tmp_path):
