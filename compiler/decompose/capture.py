@@ -122,8 +122,8 @@ def _export(model: Any, inputs: Any, kwargs: Any, dynamic_shapes: Any) -> Export
         if isinstance(error, GuardOnDataDependentSymNode):
             raise CompileError(
                 "decompose",
-                f"the model has a data-dependent branch or size{_failing_line(error)}: it follows "
-                "from a tensor's values, and a program's are fixed ahead. Use torch.where.",
+                f"the model cannot be captured{_failing_line(error)}: a branch or a size there is "
+                "data-dependent, and a program's are fixed ahead. Use torch.where or a mask.",
             ) from error
         raise CompileError(
             "decompose",

@@ -96,12 +96,12 @@ def compile_(options: Any) -> Result:
     output = options.output or Path(
         f"{stem}.{kind.lower()}.pt2" if options.stop_after else f"{stem}.pte"
     )
+    check_output(output, options.model, options.calibration)
     if output.suffix == (".pte" if options.stop_after else ".pt2"):
         what = (
             "--stop-after saves a stage, as a .pt2" if options.stop_after else "this writes a .pte"
         )
         raise UsageError(f"{what}, but the output is named {output}.")
-    check_output(output, options.model, options.calibration)
     stage, calibration = _start(options)
     _warn_of_later_options(options)
     stages = run_stages(
