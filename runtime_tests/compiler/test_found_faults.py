@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, plain
+from stagewise.backends.ops import OPS
 from stagewise.tools.fuzz.case import Input, Setup
 from stagewise.tools.fuzz.verdicts import FLOAT, INTEGER, check
 from stagewise.tools.fuzz.weights import filled
@@ -83,6 +84,30 @@ def test_a_recurrent_state_past_its_range_is_no_mismatch():
     lstm.bias_ih_l0.data.fill_(4)
     model = OfOne(lambda m, x: m.lstm(x)[0], lstm=lstm)
     assert_sound(model, Input((1, 2, 7), dynamic=(0, 1, 6)))
+
+
+def test_an_output_from_a_small_clipped_cell_is_no_mismatch():
+    lstm = filled(nn.LSTM(7, 1, batch_first=True), "plain", 23)
+    assert_sound(OfOne(lambda m, x: m.lstm(x)[0], lstm=lstm), Input((3, 1, 7), "offset"))
+
+
+def chaotic_lstm():
+    return OfOne(lambda m, x: m.lstm(x)[0], lstm=filled(nn.LSTM(2, 17, bidirectional=True), "huge"))
+
+
+def test_a_recurrence_that_magnifies_rounding_is_no_mismatch():
+    assert_sound(chaotic_lstm(), (40, 3, 2))
+
+
+def test_but_a_small_fault_in_it_is(monkeypatch):
+    honest = OPS["recurrent"].arguments
+
+    def faulty(match):
+        return (given := honest(match)) | {"to_state": given["to_state"] // 20 * 19}
+
+    monkeypatch.setattr(OPS["recurrent"], "arguments", faulty)
+    verdict = check(chaotic_lstm(), Setup((Input((40, 3, 2)),)))
+    assert verdict.detail.startswith("fuse breaks its contract: recurrent")
 
 
 def test_a_models_state_carries_between_calls_of_different_shapes():

@@ -1,7 +1,7 @@
 """Each stage against the one before, with every op fed that earlier stage's values."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,7 +12,13 @@ from stagewise.backends.ops import OPS, moves_data
 from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import calls
 from stagewise.compiler.stage import Stage
-from stagewise.tools.debugger.converted import compute_sums_exactly, restore_weights, skip_rounding
+from stagewise.tools.debugger.converted import (
+    compute_sums_exactly,
+    recurrences_of,
+    restore_weights,
+    skip_rounding,
+    step_by_step,
+)
 from stagewise.tools.noise import Noise
 from stagewise.tools.samples import Call
 from stagewise.tools.tracing import runner_of
@@ -23,6 +29,8 @@ from stagewise.tools.tracing.values import Seen, Trace
 _FLOAT_ROUNDING = 60.0
 #: docs/arithmetic.md has these ops' wider bounds. Their fused form agrees to this many dB.
 _APPROXIMATED = 20.0
+#: A recurrence that does not is held to this, at each step from its own state.
+_SINGLE_STEPS = 40.0
 _WIDER = ("recurrent", "float_conv", "float_recurrent")
 _WIDER_IN_INT16 = ("softmax", "resize", "table")
 
@@ -81,20 +89,9 @@ def _same_but_for_rows(seen: Seen, expected: Tensor) -> str | None:
 def _one_step(seen: Seen, expected: Tensor) -> str | None:
     is_wide = seen.held.affine and seen.held.affine.bits == 16
     problem = _in_steps(1, seen, expected)
-    if problem and seen.op == "recurrent":
-        return _within(_APPROXIMATED, *_unclipped(seen, expected))
     if problem and (seen.op in _WIDER or (is_wide and seen.op in _WIDER_IN_INT16)):
         return _within(_APPROXIMATED, expected, seen.real)
     return problem
-
-
-def _unclipped(seen: Seen, expected: Tensor) -> tuple[Tensor, Tensor]:
-    """The sequences whose state stays in its range. `Converted` clips only the states that it
-    gives out, but the integer op also goes on from the clipped ones."""
-    assert seen.held.affine
-    peaks = seen.held.affine.quantize(expected).abs().amax((0, 2))
-    inside = peaks < seen.held.affine.high
-    return expected[:, inside], seen.real[:, inside]
 
 
 def _twin(seen: Seen, earlier: Trace) -> Seen | None:
@@ -127,6 +124,8 @@ class _Check:
     reference: Callable[[Call], Trace]
     checked: GraphRunner
     rule: Rule
+    #: For each integer recurrence of `checked`, the converted one.
+    recurrences: Mapping[Node, Node] = field(default_factory=dict)
 
     def mismatches(self, call: Call) -> Iterator[StageMismatch]:
         earlier = self.reference(call)
@@ -144,7 +143,13 @@ class _Check:
                 return None
             is_loose = seen.op == "quantize" and not _is_settled(node.all_input_nodes[0], fed)
             fed.add(node)
-            if problem := (_one_step if is_loose else self.rule)(seen, other.real):
+            problem = (_one_step if is_loose else self.rule)(seen, other.real)
+            if problem and node in self.recurrences:
+                # The two drift apart once the state clips, or where the layer magnifies rounding.
+                x, first = (self.checked.env[each] for each in node.all_input_nodes[:2])
+                steps = step_by_step(self.recurrences[node], x, first, seen.stored)
+                problem = _within(_SINGLE_STEPS, steps, seen.real)
+            if problem:
                 where = f"{seen.op} {seen.place}"
                 found.append(StageMismatch(self.stage, where, problem))
             return seen.held.from_model(other.real, seen.stored.dtype).clone()
@@ -170,10 +175,8 @@ def first_mismatch(
     def run_all(stage: Stage) -> GraphRunner:
         return GraphRunner(stage.module, stage.signature, unnamed=True)
 
-    def check(
-        stage: str, reference: Callable[[Call], Trace], checked: GraphRunner, rule: Rule
-    ) -> Iterator[StageMismatch]:
-        each = _Check(stage, reference, checked, rule)
+    def check(*fields: Any) -> Iterator[StageMismatch]:
+        each = _Check(*fields)
         for call in samples:
             yield from each.mismatches(call)
 
@@ -190,7 +193,9 @@ def first_mismatch(
         )
         patterns = replace(converted, module=fresh_copy(converted.module))
         compute_sums_exactly(patterns.module)
-        yield from check("fuse", run_all(patterns), run_all(fused), _one_step)
+        integer = run_all(fused)
+        recurrences = recurrences_of(integer.graph, converted.module.graph)
+        yield from check("fuse", run_all(patterns), integer, _one_step, recurrences)
         yield from check("lower", run(fused), run(lowered), _same_but_for_rows)
         # Kernels cannot be fed, so here the stage before is fed their values.
         yield from check("serialize", run(program), run(lowered), _same_but_for_rows)

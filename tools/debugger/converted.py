@@ -1,16 +1,27 @@
 """`Converted`'s graph, changed so that it can be held to the stages before and after it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
+from stagewise.backends.ops import recurrent
 from stagewise.compiler import Decomposed
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
-from stagewise.compiler.graph.nodes import as_list, aten, call_of, calls, is_static, value_of
+from stagewise.compiler.graph.nodes import (
+    as_list,
+    aten,
+    call_of,
+    calls,
+    is_static,
+    readers,
+    value_of,
+)
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 
@@ -38,6 +49,33 @@ def _in_float64(op: Any, steps: Sequence[Any]) -> Callable[..., Tensor]:
         return op(*(x if s is None else (x.double() / s).round() * s for x, s in pairs)).float()
 
     return exact_sums
+
+
+def recurrences_of(fused: Graph, converted: Graph) -> dict[Node, Node]:
+    """For each integer recurrence, its pattern. Those of one layer come in the same order."""
+    patterns = defaultdict(list)
+    for node in converted.find_nodes(op="call_function", target=recurrent.recurrence):
+        patterns[origin_of(node).place].append(node)
+    nodes = fused.find_nodes(op="call_function", target=recurrent.OP.logical.overload)
+    return {node: patterns[origin_of(node).place].pop(0) for node in nodes}
+
+
+def step_by_step(pattern: Node, x: Tensor, first: Tensor, states: Tensor) -> Tensor:
+    """What the pattern makes of each step, from the integer op's own input and its state before."""
+    call = call_of(pattern)
+    given = quantized.affine_of(call["x"], quantized.DEQUANTIZE)
+    (rounding,) = readers(pattern)
+    result = quantized.affine_of(rounding, quantized.QUANTIZE)
+    assert given and result
+    first = first.expand(1, *states.shape[1:])
+    before = torch.cat((states[1:], first) if call["reverse"] else (first, states[:-1]))
+    rows = given.dequantize(x).flatten(0, 1)[None], result.dequantize(before).flatten(0, 1)
+    steps = recurrent.in_float(*rows, evaluate(call["weight"]), evaluate(call["bias"]), False)
+    if steps.shape[-1] == 2 * value_of(call["weight"]).shape[1]:
+        # An LSTM's output follows from its cell as clipped.
+        (output, cell), most = steps.chunk(2, -1), result.high * result.scale
+        output *= math.tanh(most) / cell.abs().clamp(min=most).tanh()
+    return result.dequantize(result.quantize(steps)).reshape(states.shape)
 
 
 def skip_rounding(module: GraphModule) -> None:

@@ -28,8 +28,8 @@ REFUSED = "refused"
 WRONG, FAILED = "wrong", "failed"
 SOUND = (FLOAT, INTEGER, EMULATED, REFUSED)
 
-#: Both are ops of torch's that hold for only some of a dynamic axis's sizes.
-_LIMITS = ("cannot stay dynamic", "Constraints violated")
+#: Of dynamic axes. The first two are ops of torch's that hold for only some of the sizes.
+_LIMITS = ("cannot stay dynamic", "Constraints violated", "has a dynamic head size")
 
 
 def judge(model: nn.Module, setup: Setup) -> Verdict:
