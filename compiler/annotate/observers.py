@@ -12,6 +12,7 @@ from torch import Tensor
 from torchao.quantization.pt2e import ObserverBase
 
 from stagewise.backends.support.arithmetic import INT8_MAX, INT8_MIN, INT16_MAX, WeightType
+from stagewise.compiler.annotate.channels import Channels
 
 #: Scales stay above this, so that the product of two is a normal float32.
 LEAST_SCALE = 2.0**-60
@@ -54,32 +55,6 @@ def choose_qparams(low: float, high: float, dtype: torch.dtype) -> tuple[Tensor,
     scale = max((high - low) / _STEPS, LEAST_SCALE) if high > low else _IDLE_SCALE
     zero_point = min(INT8_MIN + round(-low / scale), INT8_MAX)
     return torch.tensor([scale]), torch.tensor([zero_point])
-
-
-@dataclass(frozen=True)
-class Channels:
-    """What each channel of a layer's input held."""
-
-    count: int
-    low: Tensor
-    high: Tensor
-    total: Tensor
-    squares: Tensor
-
-    @classmethod
-    def of(cls, x: Tensor, axis: int) -> "Channels":
-        rows = x.movedim(axis, 0).reshape(x.shape[axis], -1)
-        squares = torch.linalg.vector_norm(rows, dim=1).double().square()
-        return cls(rows.shape[1], rows.amin(1), rows.amax(1), rows.sum(1).double(), squares)
-
-    def __add__(self, other: "Channels") -> "Channels":
-        return Channels(
-            self.count + other.count,
-            self.low.minimum(other.low),
-            self.high.maximum(other.high),
-            self.total + other.total,
-            self.squares + other.squares,
-        )
 
 
 @dataclass(frozen=True)

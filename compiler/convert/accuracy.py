@@ -11,7 +11,8 @@ from stagewise.backends.format.values import GAINS_PER_OCTAVE
 from stagewise.backends.ops.conv import TRANSPOSED
 from stagewise.backends.ops.declaration import Role
 from stagewise.backends.support.arithmetic import INT8_MAX, INT8_MIN
-from stagewise.compiler.annotate.observers import Channels, RangeObserver, WeightObserver
+from stagewise.compiler.annotate.channels import Channels
+from stagewise.compiler.annotate.observers import RangeObserver, WeightObserver
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.meta import meta, scheme_of
 from stagewise.compiler.graph.nodes import aten, attribute, call_of, calls, value_of
