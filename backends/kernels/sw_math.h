@@ -28,6 +28,25 @@ static inline int32_t sw_rescale(int32_t sum, int32_t multiplier, int32_t shift)
   return (int32_t)(((int64_t)sum * multiplier + ((int64_t)1 << (30 + shift))) >> (31 + shift));
 }
 
+/* How many bits finer than the result a 64-bit sum stays when it is narrowed. */
+#define SW_SPARE_BITS 12
+
+/* For a sum over int16 weights. It shifts by halves, since small cores have no 64-bit shift. */
+static inline int32_t sw_rescale_wide(int64_t sum, int32_t multiplier, int32_t shift) {
+  int32_t high = (int32_t)(sum >> 32), low = (int32_t)sum;
+  const int32_t dropped = shift - SW_SPARE_BITS;
+  if (dropped > 0) {
+    low = (int32_t)((uint32_t)low >> dropped | (uint32_t)high << (32 - dropped));
+    high >>= dropped;
+  }
+  if (high != low >> 31)
+    low = (high >> 31) ^ INT32_MAX;
+  if (dropped < 0)
+    return sw_rescale(low, multiplier, shift);
+  return ((int32_t)((int64_t)low * multiplier >> 32) + (1 << (SW_SPARE_BITS - 2))) >>
+         (SW_SPARE_BITS - 1);
+}
+
 static inline int32_t sw_saturate(int32_t steps, int32_t zero_point, int32_t low, int32_t high) {
   return sw_min(sw_max(steps + zero_point, low), high);
 }

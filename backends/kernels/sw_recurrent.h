@@ -7,7 +7,7 @@
 #include "sw_math.h"
 #include "sw_ops.h"
 
-typedef int64_t sw_dot_function(const int8_t *weight, const int16_t *values, int32_t count);
+typedef int64_t sw_dot_function(sw_values weight, const int16_t *values, int32_t count);
 
 /* 12 fraction bits in, 15 out. */
 static inline int32_t sw_tanh(const sw_recurrent_params *p, int64_t x) {
@@ -37,8 +37,11 @@ static inline void sw_recurrent_run(const sw_recurrent_params *p, int32_t begin,
       const int16_t *x = (const int16_t *)p->x.data + at * s.gates;
       int16_t *out = (int16_t *)p->out.data + at * s.width;
       for (int32_t g = 0; g < s.gates; ++g) {
-        const int32_t sum = sw_to_int32(dot((const int8_t *)p->weight.data + g * n, state, n));
-        from_state[g] = sw_to_int32((int64_t)sw_rescale(sum, multiplier[g], shift[g]) + bias[g]);
+        const int64_t sum = dot(sw_values_at(&p->weight, g * n), state, n);
+        const int32_t share = sw_is_wide(&p->weight)
+                                  ? sw_rescale_wide(sum, multiplier[g], shift[g])
+                                  : sw_rescale(sw_to_int32(sum), multiplier[g], shift[g]);
+        from_state[g] = sw_to_int32((int64_t)share + bias[g]);
       }
 #define GIVEN(gate) ((int64_t)sw_rescale(x[(gate) * n + i], p->to_gate, p->to_gate_shift))
 #define BOTH(gate) (GIVEN(gate) + from_state[(gate) * n + i])

@@ -8,10 +8,13 @@ values that are contiguous in the input. Packed weights are
 where each run is padded with zeros to whole chunks of `depth` values, and each group to whole
 blocks. A depthwise layer counts as one group, so that its blocks span channels. With a weight
 offset of 128, every stored byte, padding included, is unsigned and 128 above its value.
+
+Under int8 weights the bias and the sums are int32, and under int16 weights int64.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,14 +23,14 @@ from torch.nn import functional as F
 
 from stagewise.backends.ops.declaration import Arguments, Role
 from stagewise.backends.ops.match import Call, Match, upper_bound
-from stagewise.backends.support.arithmetic import fixed_points, rescale, saturate
+from stagewise.backends.support.arithmetic import fixed_points, rescale, rescale_wide, saturate
 from stagewise.backends.targets import overlap
-from stagewise.backends.targets.declaration import Layout
+from stagewise.backends.targets.declaration import Layer, Layout, Target
 
 ROLES = {"input": Role.OBSERVED, "weight": Role.WEIGHT, "bias": Role.BIAS}
 
 OPERANDS = (
-    "Tensor<int> x, Tensor<int8> weight, Tensor<int32> bias, "
+    "Tensor<int> x, Tensor<int> weight, Tensor<sum> bias, "
     "Tensor<int32> multiplier, Tensor<int8> shift"
 )
 OUTPUT = "int out_zero_point, int low, int high"
@@ -61,7 +64,8 @@ def finish(
     high: int,
 ) -> Tensor:
     """The output stage, for exact sums whose last axis is the output channel."""
-    return saturate(rescale(sums.long() + bias, multiplier, shift), out_zero_point, low, high)
+    to_steps = rescale_wide if bias.dtype == torch.int64 else rescale
+    return saturate(to_steps(sums.long() + bias, multiplier, shift), out_zero_point, low, high)
 
 
 def macs(call: Call) -> Any:
@@ -84,8 +88,8 @@ def result_range(arguments: Arguments, low: Tensor, high: Tensor) -> tuple[Tenso
     if arguments.get("groups", 1) > 1:
         low, high = low[:, None], high[:, None]
     taps = arguments["weight"].reshape(*arguments["weight"].shape[:2], -1)
-    plus = taps.clamp(min=0).sum(2, dtype=torch.int32)
-    minus = taps.sum(2, dtype=torch.int32) - plus
+    plus = taps.clamp(min=0).sum(2, dtype=arguments["bias"].dtype)
+    minus = taps.sum(2, dtype=arguments["bias"].dtype) - plus
     rest = {name: arguments[name] for name in (*PER_CHANNEL, "out_zero_point", "low", "high")}
     # Multipliers are never negative, so the ends of the sums give the ends of the results.
     least, most = (plus * low + minus * high).sum(1), (plus * high + minus * low).sum(1)
@@ -113,12 +117,17 @@ def in_slices(reference: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def fold_zero_point(arguments: Arguments) -> Tensor:
     """The bias less the zero point's share of each sum, so that kernels multiply raw inputs."""
     totals = arguments["weight"].flatten(1).sum(1, dtype=torch.int64)
-    return (arguments["bias"] - arguments["x_zero_point"] * totals).int()
+    return (arguments["bias"] - arguments["x_zero_point"] * totals).to(arguments["bias"].dtype)
 
 
 def pixels(sizes: Sequence[Any]) -> int:
     """The most positions that a result with these sizes, channels apart, can have."""
     return int(min(upper_bound(math.prod(sizes)), 2**31))
+
+
+def layout_for(target: Target, layer: Layer) -> Layout:
+    layout = target.layout(layer)
+    return replace(layout, weight_offset=0) if layer.weights.bits > 8 else layout
 
 
 def _flipped(weight: Tensor, weight_offset: int) -> Tensor:

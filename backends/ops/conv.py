@@ -7,6 +7,7 @@ negative.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,11 +18,11 @@ from stagewise.backends.ops import _packing
 from stagewise.backends.ops._windows import extent, for_each_axis, spatial_rank
 from stagewise.backends.ops.declaration import (
     CLAMPS,
+    INTEGER_WEIGHTS,
     Arguments,
     Form,
     Lowering,
     Op,
-    Weights,
     Window,
     aten,
 )
@@ -200,7 +201,7 @@ def _pack(arguments: Arguments, target: Target, weights: WeightType) -> Argument
         bits=8 * arguments["x"].dtype.itemsize,
         weights=weights,
     )
-    layout = target.layout(layer)
+    layout = _packing.layout_for(target, layer)
     adjacent_taps = kernel[-1] if depthwise or arguments["dilation"][-1] == 1 else 1
     run = (layout.run_taps or adjacent_taps) * channels
     rows = weight.movedim(1, -1).reshape(out_channels, channels * math.prod(kernel))
@@ -219,7 +220,9 @@ OP = Op(
     covers=dict.fromkeys(PLAIN + TRANSPOSED, _packing.ROLES),
     arguments=lambda match: _packing.weighted_arguments(match) | geometry(match.call),
     absorbs=CLAMPS,
-    weights=Weights(axis=lambda call: int(call.target in TRANSPOSED), filters=_filters),
+    weights=replace(
+        INTEGER_WEIGHTS, axis=lambda call: int(call.target in TRANSPOSED), filters=_filters
+    ),
     lowering=Lowering(
         Form(
             f"{_SCHEMA}, int[] kernel, int run, {_packing.WEIGHT_OFFSET}",

@@ -36,6 +36,7 @@ TENSOR_TYPES = {
     "float32": (torch.float32,),
     "int": (torch.int8, torch.int16),
     "index": (torch.int32, torch.int64),
+    "sum": (torch.int32, torch.int64),
     "mask": (torch.bool, torch.float32),
     "weight": (torch.int8, torch.float16, torch.float32),
 }
@@ -139,6 +140,16 @@ class Weights:
     filters: Callable[[Call, Tensor], Tensor] = lambda call, weight: weight
     #: A scheme is refused unless the `dtype` of its `WeightType` is one of these.
     dtypes: Collection[torch.dtype] = (torch.int8,)
+    #: Where its `weight` is int16, its sums and its bias are int64, and the call goes only to
+    #: kernels that declare `wide_weights`. Otherwise every sum must fit an int32.
+    widens: bool = False
+
+    def is_wide(self, dtype: torch.dtype) -> bool:
+        return self.widens and dtype == torch.int16
+
+
+#: Of the ops that have a variant for int16 weights.
+INTEGER_WEIGHTS = Weights(dtypes=(torch.int8, torch.int16), widens=True)
 
 
 @dataclass(frozen=True)
@@ -250,7 +261,8 @@ class Op:
     @cached_property
     def portable(self) -> Kernel:
         source = Path(self.source or KERNELS / "portable" / f"{self.name}.c")
-        return Kernel(self.name, source, self.scratch, self.overlap, f"sw_{self.name}_portable")
+        symbol = f"sw_{self.name}_portable"
+        return Kernel(self.name, source, self.scratch, self.overlap, symbol, wide_weights=True)
 
     def candidates(self, kernels: Sequence[Kernel]) -> list[Kernel]:
         """Its own among a table's kernels, in the order in which a call is offered to them."""
@@ -258,7 +270,9 @@ class Op:
 
     def select(self, kernels: Sequence[Kernel], arguments: targets.Arguments) -> tuple[Kernel, int]:
         """The first candidate that takes a call, and its bytes of scratch."""
-        offers = ((each, each.scratch(arguments)) for each in self.candidates(kernels))
+        is_wide = self.weights.widens and self.weights.is_wide(arguments["weight"].dtype)
+        able = (each for each in self.candidates(kernels) if each.wide_weights or not is_wide)
+        offers = ((each, each.scratch(arguments)) for each in able)
         return next((kernel, scratch) for kernel, scratch in offers if scratch is not None)
 
 

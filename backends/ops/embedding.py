@@ -1,11 +1,11 @@
-"""Rows of an int8 table, each with its own scale, brought to the result's."""
+"""Rows of an integer table, each with its own scale, brought to the result's."""
 
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional as F
 
-from stagewise.backends.ops.declaration import Arguments, Form, Op, Role, aten
+from stagewise.backends.ops.declaration import INTEGER_WEIGHTS, Arguments, Form, Op, Role, aten
 from stagewise.backends.ops.match import Match
 from stagewise.backends.support.arithmetic import fixed_points, rescale, saturate
 
@@ -44,11 +44,12 @@ def _reference(
 OP = Op(
     "embedding",
     Form(
-        "Tensor<index> x, Tensor<int8> weight, Tensor<int32> multiplier, Tensor<int8> shift, "
+        "Tensor<index> x, Tensor<int> weight, Tensor<int32> multiplier, Tensor<int8> shift, "
         "int out_zero_point, int low, int high, int bits",
         _reference,
         lookup_shape,
     ),
     covers={aten.embedding.default: {"weight": Role.WEIGHT}},
     arguments=_arguments,
+    weights=INTEGER_WEIGHTS,
 )

@@ -118,7 +118,7 @@ OP = Op(
     },
     arguments=_arguments,
     declines=_declines,
-    weights=replace(conv.OP.weights, dtypes=(torch.int8, torch.float16)),
+    weights=replace(conv.OP.weights, dtypes=(torch.int8, torch.float16), widens=False),
     lowering=Lowering(
         Form(f"{_SCHEMA}, int[] kernel", _kernel_reference, conv.OP.kernel.shape, "float32"),
         _pack,

@@ -5,7 +5,15 @@ from typing import Any
 from torch import Tensor
 
 from stagewise.backends.ops import _packing
-from stagewise.backends.ops.declaration import CLAMPS, Arguments, Form, Lowering, Op, aten
+from stagewise.backends.ops.declaration import (
+    CLAMPS,
+    INTEGER_WEIGHTS,
+    Arguments,
+    Form,
+    Lowering,
+    Op,
+    aten,
+)
 from stagewise.backends.ops.match import Call
 from stagewise.backends.support.arithmetic import WeightType
 from stagewise.backends.targets.declaration import Layer, Target
@@ -38,7 +46,8 @@ def _pack(arguments: Arguments, target: Target, weights: WeightType) -> Argument
     x, weight = arguments["x"], arguments["weight"]
     channels, length = weight.shape
     pixels, bits = _packing.pixels(x.shape[:-1]), 8 * x.dtype.itemsize
-    layout = target.layout(Layer(channels, length, pixels=pixels, bits=bits, weights=weights))
+    layer = Layer(channels, length, pixels=pixels, bits=bits, weights=weights)
+    layout = _packing.layout_for(target, layer)
     return arguments | {
         "weight": _packing.pack(weight, 1, length, layout),
         "weight_offset": layout.weight_offset,
@@ -53,6 +62,7 @@ OP = Op(
     arguments=_packing.weighted_arguments,
     declines=_declines,
     absorbs=CLAMPS,
+    weights=INTEGER_WEIGHTS,
     lowering=Lowering(
         Form(
             f"{_packing.OPERANDS}, {_packing.OUTPUT}, {_packing.WEIGHT_OFFSET}",

@@ -55,7 +55,8 @@ class Activation:
 
 @dataclass(frozen=True)
 class Filters:
-    """Stored weights, output channel first, with one scale and one int32 bias for each."""
+    """Stored weights, output channel first, with one scale and one bias for each. The bias is
+    int32, or int64 where the op's `Weights` widens."""
 
     values: Tensor
     scales: Tensor

@@ -12,14 +12,12 @@ from stagewise.backends.ops.match import Call, Match
 from stagewise.backends.support.arithmetic import (
     INT32_MAX,
     INT32_MIN,
+    SPARE_BITS,
     fixed_point,
     rescale,
     round_shift,
     saturate,
 )
-
-#: How many bits finer than the result a narrowed int16 sum stays.
-_SPARE_BITS = 12
 
 
 def _declines(call: Call) -> str | None:
@@ -28,7 +26,7 @@ def _declines(call: Call) -> str | None:
 
 def _arguments(match: Match) -> Arguments:
     factor = match.inputs["self"].scale * match.inputs["other"].scale / match.output.scale
-    narrow = min(max(-math.frexp(factor)[1] - _SPARE_BITS, 0), 31) if match.output.bits > 8 else 0
+    narrow = min(max(-math.frexp(factor)[1] - SPARE_BITS, 0), 31) if match.output.bits > 8 else 0
     multiplier, shift = fixed_point(factor * 2**narrow)
     return _binary.operands(match) | {"narrow": narrow, "multiplier": multiplier, "shift": shift}
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stagewise.backends.ops._composite import composite
-from stagewise.backends.ops.declaration import Arguments, Form, Op, Role, Tolerance
+from stagewise.backends.ops.declaration import INTEGER_WEIGHTS, Arguments, Form, Op, Role, Tolerance
 from stagewise.backends.ops.match import Call, Match
 from stagewise.backends.support.arithmetic import (
     INT16_MAX,
@@ -26,6 +26,7 @@ from stagewise.backends.support.arithmetic import (
     fixed_points,
     interpolate,
     rescale,
+    rescale_wide,
     round_shift,
 )
 
@@ -132,7 +133,7 @@ def _reference(
     limit: int,
     **factors: int,
 ) -> Tensor:
-    hidden = weight.shape[1]
+    hidden, to_gates = weight.shape[1], rescale_wide if weight.dtype == torch.int16 else rescale
 
     def scaled(name: str, values: Tensor) -> Tensor:
         return rescale(values, factors[name], factors[f"{name}_shift"])
@@ -142,8 +143,8 @@ def _reference(
         return round_shift(((interpolate(tanh, gate >> 1) + _FRACTION) >> 1) * values, 15)
 
     def advance(given: Tensor, state: Tensor) -> Tensor:
-        sums = (state[:, :hidden].double() @ weight.double().T).long().clamp(INT32_MIN, INT32_MAX)
-        fed_back = (rescale(sums, multiplier, shift) + bias).clamp(INT32_MIN, INT32_MAX)
+        sums = (state[:, :hidden].double() @ weight.double().T).long()
+        fed_back = (to_gates(sums, multiplier, shift) + bias).clamp(INT32_MIN, INT32_MAX)
         first, second, third, *fourth = (given + fed_back).split(hidden, 1)
         if not fourth:
             new = interpolate(
@@ -162,7 +163,7 @@ def _reference(
 OP = Op(
     "recurrent",
     Form(
-        "Tensor<int16> x, Tensor<int16> state, Tensor<int8> weight, Tensor<int32> multiplier, "
+        "Tensor<int16> x, Tensor<int16> state, Tensor<int> weight, Tensor<int32> multiplier, "
         "Tensor<int8> shift, Tensor<int32> bias, Tensor<int16> tanh, bool reverse, "
         "int to_gate, int to_gate_shift, int to_state, int to_state_shift, "
         "int from_state, int from_state_shift, int limit=32767",
@@ -179,6 +180,7 @@ OP = Op(
         }
     },
     arguments=_arguments,
+    weights=INTEGER_WEIGHTS,
     activations=("x", "state"),
     copies=lambda call: False,
     macs=macs,

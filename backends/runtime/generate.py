@@ -9,7 +9,7 @@ import torch
 from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import kernel_ops
 from stagewise.backends.ops.declaration import TENSOR_TYPES, Parameter
-from stagewise.backends.targets.declaration import Target
+from stagewise.backends.targets.declaration import Kernel, Target
 
 _GLUE = Path(__file__).resolve().parent
 #: ExecuTorch's names.
@@ -59,6 +59,7 @@ def _registration(targets: Sequence[Target]) -> str:
     lines = ['#include "glue.h"', *(f'extern "C" int {x}(void);' for x in probes.values())]
     lines.append("namespace stagewise {")
     for op in kernel_ops():
+        is_wide = "sw_is_wide(&p.weight)" if op.weights.widens else "false"
         lines += [
             f"static void {op.name}_entry(Context &context, Stack stack) {{",
             f"  static const Variant<sw_{op.name}_params> variants[] = {{",
@@ -66,16 +67,16 @@ def _registration(targets: Sequence[Target]) -> str:
         for target in targets:
             if tuned := op.candidates(target.kernels)[:-1]:
                 runs = f"{probes[target.name]}() != 0" if target.name in probes else "true"
-                variants = (_variant(each.symbol, runs) for each in tuned)
+                variants = (_variant(each, runs) for each in tuned)
                 lines += [f"#ifdef {_macro(target)}", *variants, "#endif"]
         lines += [
-            _variant(op.portable.symbol, "true"),
+            _variant(op.portable, "true"),
             "  };",
             f"  Reader reader(stack, {str(op.reads_channels_last).lower()});",
             f"  sw_{op.name}_params p{{}};",
             *map(_read, op.kernel.parameters),
             f'  call(context, "{op.name}", reader, p, {_SCALAR_TYPES[op.kernel.result]}, '
-            f"sw_{op.name}_check, variants);",
+            f"sw_{op.name}_check, variants, {is_wide});",
             "}",
         ]
     lines += [
@@ -90,8 +91,9 @@ def _registration(targets: Sequence[Target]) -> str:
     return "\n".join([*lines, ""])
 
 
-def _variant(symbol: str, runs: str) -> str:
-    return f'    {{{runs}, "{symbol}", {symbol}_plan, {symbol}}},'
+def _variant(kernel: Kernel, runs: str) -> str:
+    symbol, wide_weights = kernel.symbol, str(kernel.wide_weights).lower()
+    return f'    {{{runs}, {wide_weights}, "{symbol}", {symbol}_plan, {symbol}}},'
 
 
 def _read(parameter: Parameter) -> str:

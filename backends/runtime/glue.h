@@ -69,6 +69,7 @@ private:
 template <typename Params> struct Variant {
   // This CPU has its instruction set.
   bool is_usable;
+  bool reads_wide_weights;
   const char *name;
   sw_plan (*plan)(const Params *);
   void (*run)(const Params *, int32_t, int32_t, void *);
@@ -85,8 +86,8 @@ bool run_items(Context &context, const char *op, const char *kernel, const sw_pl
 // scratch the runtime can supply.
 template <typename Params, size_t Count>
 void call(Context &context, const char *op, Reader &reader, Params &params, Types result,
-          const char *(*check)(const Params *, sw_ints *),
-          const Variant<Params> (&variants)[Count]) {
+          const char *(*check)(const Params *, sw_ints *), const Variant<Params> (&variants)[Count],
+          bool has_wide_weights) {
   sw_ints shape{};
   reader.require(!reader.more(), "it has more arguments than this version of Stagewise knows");
   reader.read_result(params.out, result, nullptr);
@@ -103,8 +104,8 @@ void call(Context &context, const char *op, Reader &reader, Params &params, Type
     return;
   for (const auto &variant : variants) {
     // The portable kernel is the last.
-    const bool is_tried =
-        variant.is_usable && (!is_portable_only() || &variant == &variants[Count - 1]);
+    const bool is_tried = variant.is_usable && (variant.reads_wide_weights || !has_wide_weights) &&
+                          (!is_portable_only() || &variant == &variants[Count - 1]);
     const sw_plan plan = is_tried ? variant.plan(&params) : sw_decline();
     const auto run = [&](int32_t begin, int32_t end, void *scratch) {
       variant.run(&params, begin, end, scratch);

@@ -17,6 +17,10 @@ MIN_SHIFT, MAX_SHIFT = -30, 31
 #: For each width of activation: its dtype, and the most that one, less its zero point, can be.
 DTYPES = {8: torch.int8, 16: torch.int16}
 SPANS = {8: 256, 16: 2**15}
+#: The most that a sum over int16 weights may be, with its bias. float64 holds it exactly.
+WIDE_SUM_MAX = 2**50 - 1
+#: How many bits finer than the result a sum stays when it is narrowed to an int32.
+SPARE_BITS = 12
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,12 @@ def rescale(sums: Tensor, multiplier: Tensor | int, shift: Tensor | int) -> Tens
     left, right = (1 - shift).clamp(min=0), shift.clamp(min=1)
     sums = (sums.long() * 2**left).clamp(INT32_MIN, INT32_MAX)
     return (sums * multiplier + 2 ** (30 + right)) >> (31 + right)
+
+
+def rescale_wide(sums: Tensor, multiplier: Tensor, shift: Tensor) -> Tensor:
+    """`rescale` of int64 sums. It first drops the bits that lie far below a step of the result."""
+    dropped = (shift.long() - SPARE_BITS).clamp(min=0)
+    return rescale((sums >> dropped).clamp(INT32_MIN, INT32_MAX), multiplier, shift - dropped)
 
 
 def divide_fixed_point(multiplier: int, shift: int, count: int) -> tuple[int, int]:

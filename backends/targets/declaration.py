@@ -60,6 +60,8 @@ class Kernel:
     overlap: Callable[[Arguments], Mapping[str, int]] = lambda arguments: {}
     #: By default `sw_<file>_<folder>`.
     symbol: str = ""
+    #: It is offered calls with int16 weights too.
+    wide_weights: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", source := Path(self.source).absolute())

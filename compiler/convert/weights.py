@@ -1,11 +1,18 @@
-"""Integer weights and biases, whose sums provably fit an int32."""
+"""Integer weights and biases, whose sums provably fit their accumulators."""
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from stagewise.backends.ops.declaration import Role
-from stagewise.backends.support.arithmetic import INT8_MAX, INT8_MIN, INT32_MAX, INT32_MIN, SPANS
+from stagewise.backends.support.arithmetic import (
+    INT8_MAX,
+    INT8_MIN,
+    INT32_MAX,
+    INT32_MIN,
+    SPANS,
+    WIDE_SUM_MAX,
+)
 from stagewise.backends.support.errors import warn
 from stagewise.compiler.decompose.stored_integers import is_stored, parts_of, stored
 from stagewise.compiler.graph import quantized
@@ -41,7 +48,9 @@ def fit_accumulators(node: Node, editor: Editor) -> bool:
         return False
     bias = next(pattern.operands(Role.BIAS), None)
     biases = torch.zeros(()) if bias is None else _before_quantization(bias)
-    values, scales, by_filter = _fit(pattern, weight, biases / qparams.scale, SPANS[qparams.bits])
+    is_wide = pattern.op.weights.is_wide(call_of(weight)["dtype"])
+    most, span = WIDE_SUM_MAX if is_wide else INT32_MAX, SPANS[qparams.bits]
+    values, scales, by_filter = _fit(pattern, weight, biases / qparams.scale, span, most)
 
     options = dict(call_of(weight).args, input=values.to(call_of(weight)["dtype"]))
     del options["out_dtype"]
@@ -52,6 +61,9 @@ def fit_accumulators(node: Node, editor: Editor) -> bool:
     node.replace_input_with(weight, editor.call(weight.target, *options.values()))  # type: ignore[arg-type]
     if bias is not None:
         steps = by_filter.double() * qparams.scale
+        if is_wide:
+            # PT2E has no int64, so a large bias is an int32 at a power of two times that step.
+            steps *= 2.0 ** ((biases / steps).abs() / INT32_MAX).log2().ceil().clamp(min=0)
         parts = (biases / steps).round().int(), steps.float(), torch.zeros(len(steps)).long()
         limits = INT32_MIN, INT32_MAX, torch.int32
         node.replace_input_with(bias, editor.call(DEQUANTIZE_CHANNELS, *parts, 0, *limits))
@@ -61,7 +73,7 @@ def fit_accumulators(node: Node, editor: Editor) -> bool:
 
 
 def _fit(
-    pattern: Pattern, weight: Node, biases: Tensor, span: int
+    pattern: Pattern, weight: Node, biases: Tensor, span: int, most: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The integer weight, its scales as they are stored, and the scale of each filter."""
     call, real = call_of(weight), _before_quantization(weight)
@@ -72,9 +84,9 @@ def _fit(
         along = [-1 if axis == call["axis"] else 1 for axis in range(real.dim())]
     owners = torch.arange(len(scales)).reshape(along).expand(real.shape)
     owners = quantized.first_of_each_filter(pattern, owners)
-    # A bias may take half of the int32 range. The loop widens scales until the products fit too.
+    # A bias may take half of the sum's range. The loop widens scales until the products fit too.
     scales = scales.scatter_reduce(
-        0, owners, (biases.abs() / 2**30).float().expand(len(owners)), "amax"
+        0, owners, (2 * biases.abs() / (most + 1)).float().expand(len(owners)), "amax"
     )
     while True:
         values = (
@@ -83,7 +95,7 @@ def _fit(
         magnitudes = (
             pattern.op.weights.filters(pattern.call, values).abs().reshape(len(owners), -1).sum(1)
         )
-        over = magnitudes * span + (biases / scales[owners]).abs() + 1 > INT32_MAX
+        over = magnitudes * span + (biases / scales[owners]).abs() + 1 > most
         if not over.any():
             return values, scales, scales[owners]
         scales[owners[over].unique()] *= 1.25
@@ -99,7 +111,8 @@ def center_weights(node: Node, editor: Editor) -> bool:
     if isinstance(pattern, str):
         return False
     for weight in filter(is_stored, pattern.operands(Role.WEIGHT)):
-        if quantized.filter_scales(pattern, weight) is not None:
+        is_narrow = call_of(weight)["dtype"].itemsize == 1
+        if is_narrow and quantized.filter_scales(pattern, weight) is not None:
             return False
         integers, scales, zero_points = parts_of(weight)
         real, axis = (integers - zero_points) * scales, pattern.op.weights.axis(pattern.call)

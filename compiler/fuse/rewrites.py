@@ -283,9 +283,16 @@ def _filters(pattern: Pattern, weight: Node) -> Filters | None:
     )
     if scales is None:
         return None
-    # `convert` stored each bias at the scale of its call's sums.
-    biases = [evaluate(bias.all_input_nodes[0]) for bias in pattern.operands(Role.BIAS)]
-    return Filters(values, scales, biases[0] if biases else torch.zeros(len(scales)).int(), weights)
+    is_wide = pattern.op.weights.is_wide(weights.dtype)
+    bias = torch.zeros(len(scales), dtype=torch.int64 if is_wide else torch.int32)
+    for stored in pattern.operands(Role.BIAS):
+        # `convert` stored it at the scale of its call's sums, or for int64 sums at 2**n times that.
+        bias = evaluate(stored.all_input_nodes[0])
+        if is_wide:
+            steps = call_of(next(pattern.operands(Role.OBSERVED)))["scale"] * scales
+            own_steps, _ = quantized.parameters_of(stored, bias.shape)
+            bias = bias.long() << (own_steps / steps).log2().round().long()
+    return Filters(values, scales, bias, weights)
 
 
 @rewrite(QUANTIZE)

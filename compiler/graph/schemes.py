@@ -21,6 +21,7 @@ SCHEMES = {
     "int8": Scheme(8, INT8_WEIGHTS),
     "int8_per_tensor": Scheme(8, WeightType(8, per_channel=False)),
     "int16x8": Scheme(16, INT8_WEIGHTS),
+    "int16": Scheme(16, WeightType(16)),
     "int8_dynamic": Scheme(0, INT8_WEIGHTS),
     "fp16_dynamic": Scheme(0, FP16_WEIGHTS),
     "float": Scheme(0, None),

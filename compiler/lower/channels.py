@@ -118,7 +118,7 @@ def remove_constant_channels(node: Node, editor: Editor) -> bool:
         return False
 
     totals = weight.reshape(*weight.shape[:2], -1)[:, ~keep].sum(2, dtype=torch.int64)
-    bias = (last["bias"] + (totals * steps[~keep]).sum(1)).int()
+    bias = (last["bias"] + (totals * steps[~keep]).sum(1)).to(last["bias"].dtype)
     for each, axis in zip(chain, axes, strict=True):
         _narrow(editor, each, axis, keep)
     _set_arguments(editor, users[0], {"weight": weight[:, keep], "bias": bias})

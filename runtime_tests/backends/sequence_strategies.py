@@ -13,6 +13,7 @@ from runtime_tests.backends.strategies import (
     shape,
     sweeps,
     tensor,
+    weight_dtype,
     widths,
 )
 from stagewise.backends.support.arithmetic import fixed_point, fixed_points
@@ -54,13 +55,17 @@ def scatter(draw):
 
 @sweeps("embedding")
 def embedding(draw):
-    weight = tensor(draw, [draw(widths), draw(widths)], torch.int8)
+    weight = tensor(draw, [draw(widths), draw(widths)], weight_dtype(draw))
     given = {
         "x": indices(draw, len(weight), shape(draw, 0, 2)),
         "weight": weight,
         "bits": draw.bits,
     }
-    return given | per_channel(draw, draw.most / 200, len(weight)) | output(draw)
+    return (
+        given
+        | per_channel(draw, 0.6 * draw.most / torch.iinfo(weight.dtype).max, len(weight))
+        | output(draw)
+    )
 
 
 @sweeps("matmul")
@@ -128,10 +133,11 @@ def layer(draw):
 
 @sweeps("recurrent", bits=[16])
 def recurrent(draw):
-    x, state, weight = layer(draw)
+    (x, state, weight), dtype = layer(draw), weight_dtype(draw)
+    typical = 0.127 / torch.iinfo(dtype).max
     return {
         **{"x": tensor(draw, x), "state": tensor(draw, state), "reverse": draw(st.booleans())},
-        **{"weight": tensor(draw, weight, torch.int8), **per_channel(draw, 1e-3, weight[0])},
+        **{"weight": tensor(draw, weight, dtype), **per_channel(draw, typical, weight[0])},
         "bias": torch.randint(-4096, 4096, weight[:1]).int(),
         "tanh": (torch.linspace(-8, 8, 513).tanh() * 32767).short(),
         **named_factor(draw, "to_gate", 0.4),

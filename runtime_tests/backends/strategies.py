@@ -12,9 +12,10 @@ from stagewise.backends.expressions.scalars import where
 from stagewise.backends.support.arithmetic import (
     DTYPES,
     FP16_WEIGHTS,
-    INT8_WEIGHTS,
     INT32_MAX,
     SPANS,
+    WIDE_SUM_MAX,
+    WeightType,
     fixed_point,
     fixed_points,
 )
@@ -36,8 +37,8 @@ def kernel_call(op, arguments, expected, target):
         return arguments, expected
     axis = op.lowering.channel_axis(arguments)
     x = {"x": arguments["x"].movedim(axis, -1).contiguous()}
-    is_float = "weight" in arguments and arguments["weight"].is_floating_point()
-    weights = FP16_WEIGHTS if is_float else INT8_WEIGHTS
+    dtype = arguments["weight"].dtype if "weight" in arguments else torch.int8
+    weights = FP16_WEIGHTS if dtype.is_floating_point else WeightType(8 * dtype.itemsize)
     return op.lowering.pack(arguments, target, weights) | x, expected.movedim(axis, -1)
 
 
@@ -117,19 +118,28 @@ def scaling(draw, typical):
     return {"multiplier": multiplier, "shift": shift, **output(draw)}
 
 
+def weight_dtype(draw):
+    """int16 weights go mostly with int16 activations."""
+    is_wide = draw(st.booleans()) if draw.bits == 16 else draw(st.integers(0, 15)) == 15
+    return torch.int16 if is_wide else torch.int8
+
+
 def filters(draw, weight_shape):
-    weight = tensor(draw, weight_shape, torch.int8)
-    channels, length = len(weight), weight[0].numel()
+    weight = tensor(draw, weight_shape, weight_dtype(draw))
+    channels, length, is_wide = len(weight), weight[0].numel(), weight.dtype == torch.int16
+    most, gain = (WIDE_SUM_MAX, 256) if is_wide else (INT32_MAX, 1)
     # As `convert` would, it narrows filters whose sums could overflow.
-    weight = (weight / (1 + 128 * length * SPANS[draw.bits] // INT32_MAX)).char()
-    room = INT32_MAX - SPANS[draw.bits] * weight.flatten(1).long().abs().sum(1) - 1
-    bias, typical = torch.randint(-5000, 5000, (channels,)), 1 / (150 * length**0.5)
+    weight = (weight / (1 + 128 * gain * length * SPANS[draw.bits] // most)).to(weight.dtype)
+    room = most - SPANS[draw.bits] * weight.flatten(1).long().abs().sum(1) - 1
+    bias = torch.randint(-5000 * gain**2, 5000 * gain**2, (channels,))
+    typical = 1 / (150 * gain * length**0.5)
     if draw(st.integers(0, 5)) == 5:
-        bias, typical = room * torch.randint(-1, 2, (channels,)), 2.0**-25
+        bias, typical = room * torch.randint(-1, 2, (channels,)), 64 / (most + 1)
+    bias = bias if is_wide else bias.int()
     reals = factor(draw, typical) * 2 ** torch.randn(channels).double()
     multiplier, shift = fixed_points(reals)
     return {
-        **{"weight": weight, "bias": bias.int(), "multiplier": multiplier, "shift": shift},
+        **{"weight": weight, "bias": bias, "multiplier": multiplier, "shift": shift},
         **{"x_zero_point": draw.zero_point(), **output(draw)},
     }
 

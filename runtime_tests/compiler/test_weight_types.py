@@ -89,7 +89,6 @@ def test_a_target_chooses_its_layout_by_the_type(quantizer, monkeypatch):
 @pytest.mark.parametrize(
     ("bits", "weights", "text"),
     [
-        (16, WeightType(16), "int16, which the op 'conv'"),
         (0, WeightType(12), "int12, which the op 'float_conv'"),
         (8, WeightType(4, group_size=32), "int4 in groups of 32, which the op 'conv'"),
         (8, WeightType(16, is_float=True), "float16, which the op 'conv'"),

@@ -17,7 +17,9 @@ _DATA = (
     "DATA is a file or a folder: arrays (.npy, .npz, .pt, .safetensors), WAV files, pictures "
     "(PNG, JPEG, BMP) or CSV. FILE:NAME picks one array of several."
 )
-_SCHEMES = "int8 (the default), int8_per_tensor, int16x8, int8_dynamic, fp16_dynamic or float"
+_SCHEMES = (
+    "int8 (the default), int8_per_tensor, int16x8, int16, int8_dynamic, fp16_dynamic or float"
+)
 _TARGETS = "host (the default), or the name of a CPU or a device. A wrong name lists them all"
 
 

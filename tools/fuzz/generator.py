@@ -21,7 +21,7 @@ BULGE_EVERY = 20
 _MOST_VALUES, _MOST_WEIGHTS, _LARGEST = 12_000, 40_000, 1e12
 #: At a dead end, where no further layer fits, it starts afresh after so many.
 _MOST_TRIES = 300
-_STATIC = ("int8", "int8_per_tensor", "int16x8")
+_STATIC = ("int8", "int8_per_tensor", "int16x8", "int16")
 _FLOAT = ("int8_dynamic", "fp16_dynamic", "float")
 
 

@@ -9,8 +9,10 @@ static const char *check_weights(const sw_conv_params *p) {
              "there must be one multiplier and one shift for each output channel");
   SW_REQUIRE(p->groups > 0 && in_channels % p->groups == 0 && out_channels % p->groups == 0,
              "groups must divide the channels");
-  SW_REQUIRE(p->weight_offset == 0 || p->weight_offset == 128,
-             "the weight offset must be 0 or 128");
+  SW_REQUIRE(p->weight_offset == 0 || (p->weight_offset == 128 && !sw_is_wide(&p->weight)),
+             "the weight offset must be 0 or 128, and 0 for int16 weights");
+  SW_REQUIRE(p->bias.element_bytes == 4 * p->weight.element_bytes,
+             "the bias must be int32 for int8 weights, and int64 for int16 weights");
   const int depthwise = p->groups == in_channels && p->groups == out_channels;
   const int32_t groups = depthwise ? 1 : p->groups, group_in = in_channels / p->groups;
   const int32_t length = sw_size_times(group_in, &p->kernel);
@@ -55,23 +57,38 @@ static inline int32_t dot(const sw_conv_shape *s, const sw_conv_params *p, const
   return sum;
 }
 
+static int64_t dot_wide(const sw_conv_shape *s, int32_t run, const int16_t *weight, sw_values patch,
+                        int32_t pitch) {
+  int64_t sum = 0;
+  for (int32_t r = 0, at = 0; r < s->runs; ++r)
+    for (int32_t k = 0; k < run; k += s->depth, weight += s->block * s->depth)
+      for (int32_t i = 0; i < sw_min(s->depth, run - k); ++i, at += pitch)
+        sum += sw_get(patch, at) * weight[i];
+  return sum;
+}
+
 void sw_conv_portable(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_conv_shape s = sw_conv_shape_of(p);
   const int32_t *bias = p->bias.data, *multiplier = p->multiplier.data;
   const int8_t *shift = p->shift.data, *weights = p->weight.data;
-  const int32_t block_bytes = s.runs * s.chunks * s.block * s.depth, bytes = p->x.element_bytes;
+  const int32_t block_size = s.runs * s.chunks * s.block * s.depth, bytes = p->x.element_bytes;
   for (int32_t pixel = begin; pixel < end; ++pixel) {
     const sw_values out = sw_values_at(&p->out, pixel * s.out_channels);
     for (int32_t group = 0, c = 0; group < s.groups; ++group) {
       sw_conv_gather(p, &s, pixel, group, scratch);
       for (int32_t i = 0; i < s.group_out; ++i, ++c) {
-        const int8_t *weight =
-            weights + (group * s.blocks + i / s.block) * block_bytes + i % s.block * s.depth;
+        const int32_t at = (group * s.blocks + i / s.block) * block_size + i % s.block * s.depth;
         const sw_values patch = {(char *)scratch + (s.depthwise ? c * bytes : 0), bytes};
-        const int32_t sum = bias[c] + dot(&s, p, weight, patch, s.depthwise ? s.in_channels : 1);
-        sw_put(out, c,
-               sw_saturate(sw_rescale(sum, multiplier[c], shift[c]), p->out_zero_point, p->low,
-                           p->high));
+        const int32_t pitch = s.depthwise ? s.in_channels : 1;
+        const int32_t steps =
+            sw_is_wide(&p->weight)
+                ? sw_rescale_wide(
+                      ((const int64_t *)p->bias.data)[c] +
+                          dot_wide(&s, p->run, (const int16_t *)p->weight.data + at, patch, pitch),
+                      multiplier[c], shift[c])
+                : sw_rescale(bias[c] + dot(&s, p, weights + at, patch, pitch), multiplier[c],
+                             shift[c]);
+        sw_put(out, c, sw_saturate(steps, p->out_zero_point, p->low, p->high));
       }
     }
   }

@@ -26,11 +26,11 @@ void sw_embedding_portable(const sw_embedding_params *p, int32_t begin, int32_t 
     const int32_t row = (int32_t)sw_index(&p->x, item);
     const int32_t multiplier = ((const int32_t *)p->multiplier.data)[row],
                   shift = ((const int8_t *)p->shift.data)[row];
-    const int8_t *values = (const int8_t *)p->weight.data + row * width;
+    const sw_values values = sw_values_at(&p->weight, row * width);
     const sw_values out = sw_values_at(&p->out, item * width);
     for (int32_t i = 0; i < width; ++i)
       sw_put(out, i,
-             sw_saturate(sw_rescale(values[i], multiplier, shift), p->out_zero_point, p->low,
-                         p->high));
+             sw_saturate(sw_rescale(sw_get(values, i), multiplier, shift), p->out_zero_point,
+                         p->low, p->high));
   }
 }

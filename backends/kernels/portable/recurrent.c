@@ -16,10 +16,14 @@ sw_plan sw_recurrent_portable_plan(const sw_recurrent_params *p) {
   return sw_layer_plan(sw_layer_shape_of(&p->x, &p->state, &p->weight), 1);
 }
 
-static int64_t dot(const int8_t *weight, const int16_t *values, int32_t count) {
+static int64_t dot(sw_values weight, const int16_t *values, int32_t count) {
   int64_t sum = 0;
-  for (int32_t i = 0; i < count; ++i)
-    sum += weight[i] * values[i];
+  if (weight.bytes == 1)
+    for (int32_t i = 0; i < count; ++i)
+      sum += ((const int8_t *)weight.data)[i] * values[i];
+  else
+    for (int32_t i = 0; i < count; ++i)
+      sum += ((const int16_t *)weight.data)[i] * values[i];
   return sum;
 }
 

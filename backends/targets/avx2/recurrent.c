@@ -9,7 +9,8 @@ sw_plan sw_recurrent_avx2_plan(const sw_recurrent_params *p) {
   return s.hidden > MOST_HIDDEN ? sw_decline() : sw_layer_plan(s, 16);
 }
 
-static inline int64_t dot(const int8_t *weight, const int16_t *values, int32_t count) {
+static inline int64_t dot(sw_values row, const int16_t *values, int32_t count) {
+  const int8_t *weight = (const int8_t *)row.data;
   __m256i sums = _mm256_setzero_si256();
   int32_t i = 0;
   for (; count - i >= 16; i += 16)
