@@ -42,7 +42,7 @@ def test_an_embedding_keeps_16_bits():
 
 def test_a_large_bias_leaves_the_weights_fine():
     model = nn.Linear(16, 4).eval()
-    model.bias.data = -50 * model.weight.data.sum(1)
+    model.bias.data = -50 * model.weight.data.abs_().sum(1)
     stages = compile_and_check(model, lambda: (50 + torch.randn(8, 16),), INT16, floor=50)
     assert weight_peaks(stages.fused) == {32767}
     assert max(int(x.abs().max()) for x in stages.fused.module.buffers()) > 2**31
