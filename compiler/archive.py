@@ -31,7 +31,7 @@ from stagewise.compiler.graph.symbolic import tracing_settings
 #: The name of the JSON among the archive's extra files.
 NOTES = "stagewise.json"
 #: What a stage notes on a node for a later one, besides its origin and its scheme.
-_PLAIN_META = ("bits", "float_reason", "is_given")
+_PLAIN_META = ("bits", "float_reason", "is_given", "converts", "is_added")
 
 
 @tracing_settings()
@@ -54,6 +54,7 @@ def write_archive(path: files.File, kind: str, fields: Mapping[str, Any]) -> Non
             "float_ops": [asdict(op) for op in fields.get("float_ops", ())],
             "score": (score := fields.get("score")) and asdict(score),
             "applied": sorted(module_meta(module).applied),
+            "float_boundary": module_meta(module).float_boundary,
             "module_types": module_meta(module).module_types,
             "eval_modules": sorted(module_meta(module).eval_modules),
             "arguments": _dumped(torch_private.in_spec(module)),
@@ -167,6 +168,7 @@ def restore_module(program: ExportedProgram, notes: Mapping[str, Any]) -> GraphM
     restored.module_types = {path: tuple(names) for path, names in notes["module_types"].items()}
     restored.eval_modules = frozenset(notes["eval_modules"])
     restored.applied = frozenset(notes["applied"])
+    restored.float_boundary = notes.get("float_boundary", {})
     module = clone(module, own_tensors=False).eval()
     # With no rewrites, this only computes the shapes that torch did not store.
     run_rewrites("load", module, ())

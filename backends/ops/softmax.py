@@ -42,7 +42,7 @@ _LEAST_UNIT = 2.0**-24
 _CUBIC = (22662, 7575, 1296)
 
 
-def _added(x: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+def added_by_masks(x: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
     """What the masks add to each score."""
     added = torch.zeros(x.shape)
     if mask is not None:
@@ -53,7 +53,7 @@ def _added(x: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
 
 
 def in_float(x: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
-    added = _added(x, mask, causal)
+    added = added_by_masks(x, mask, causal)
     empty = added.isneginf().all(-1, keepdim=True)
     return (x * scale + added.masked_fill(empty, 0)).softmax(-1).masked_fill(empty, 0)
 
@@ -124,7 +124,7 @@ def _reference(
     score_shift: int,
     **output: Any,
 ) -> Tensor:
-    added = _added(x, mask, causal)
+    added = added_by_masks(x, mask, causal)
     # Softmax depends only on differences within a row, so the mask is taken relative to its peak.
     peaks = added.where(added > MASKED, MASKED).amax(-1, keepdim=True)
     steps = ((added - peaks) * torch.tensor(mask_steps)).nan_to_num().clamp(-(2**29), 2**29).long()

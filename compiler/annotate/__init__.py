@@ -249,13 +249,26 @@ def _restore_integer_scalars(module: GraphModule) -> None:
 
 def _configure_observers(module: GraphModule) -> None:
     """Tell our observers how often a sample passes them, and which layers' inputs they see."""
-    counts = Counter[nn.Module]()
+    counts, last = Counter[nn.Module](), _last_layers(module)
     for node in observer_nodes(module):
         observer = attribute(node)
         meta(node).call = counts[observer]
         counts[observer] += 1
         if isinstance(observer, RangeObserver | ActivationFakeQuantize):
             observer.calls_per_sample = counts[observer]
-        for user in node.users if isinstance(observer, RangeObserver) else ():
-            if user.target in WEIGHTED and isinstance(pattern := find_pattern(user), Pattern):
+        near = (*node.users, *last.get(node, ())) if isinstance(observer, RangeObserver) else ()
+        for each in near:
+            if each.target in WEIGHTED and isinstance(pattern := find_pattern(each), Pattern):
                 observer.described.add((meta(node).call, pattern.channel_axis))
+
+
+def _last_layers(module: GraphModule) -> dict[Node, list[Node]]:
+    """The layers that no other follows, by the readers of their results."""
+    inner, found = set[Node](), {}
+    for node in reversed(module.graph.nodes):
+        if node.target in WEIGHTED and node not in inner:
+            results = [x for x in node.users if calls(x, aten.relu.default)] or [node]
+            found |= {user: [node] for user in results[0].users}
+        if node.target in WEIGHTED or node in inner:
+            inner.update(node.all_input_nodes)
+    return found

@@ -1,9 +1,11 @@
 """The observers that choose each scale and zero point. docs/quantization.md has the method."""
 
+import copy
 import functools
 import itertools
 import math
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +31,8 @@ _OUTLIER_SHARE, _OUTLIER_AMONG = 0.05, 8
 _CLIP_WEIGHT = 8.0
 #: How many of the greatest values tell how long the tail is.
 _TAIL = 16
+#: The greatest of n values is taken to fall short by this over the root of n.
+_DOUBT = 2.0
 
 
 #: int16 has steps to spare, so its range reaches this far past what was seen.
@@ -72,13 +76,14 @@ class _Octave:
         return max(-self.low, self.high)
 
 
-def _clipping(values: Tensor, counts: Tensor, most: float) -> tuple[Tensor, Tensor]:
+def _clipping(values: Tensor, counts: Tensor, most: float, bound: float) -> tuple[Tensor, Tensor]:
     """Candidates for the upper end of a range, and the squared error of clipping at each.
 
     As much data again would hold about one value past the greatest seen. It is taken to exceed
     that as the last few exceed each other, which matters when there are few values.
     """
     ends = most * 2 ** (torch.arange(12, -116, -1, dtype=torch.float64) / 20)
+    ends = ends.clamp(max=bound)
     values, order = values.clamp(0, most).sort(descending=True)
     counts = counts[order]
     error = _CLIP_WEIGHT * (values - ends[:, None]).clamp_(min=0).square_() @ counts
@@ -110,6 +115,11 @@ class RangeObserver(ObserverBase):
         self.spans: dict[int, float] = {}
         #: Each call's least and greatest value in any sample, with zero between them.
         self.extents: dict[int, tuple[float, float]] = {}
+        #: Each call's sum of squares, if it shares the scale, and its number of values.
+        self._totals: dict[int, tuple[float, int]] = {}
+        #: What was asked for in place of the calibrated range, and the bounds on that one.
+        self._range: tuple[float, float] | None = None
+        self._bounds = -math.inf, math.inf
         self._fixed: tuple[float, int] | None = None
         self._pending: list[Tensor] = []
         self._octaves: dict[int, _Octave] = {}
@@ -130,6 +140,9 @@ class RangeObserver(ObserverBase):
             self.spans[call] = max(self.spans.get(call, 0), max(*own, 0) - min(*own, 0))
             seen = *own, *self.extents.get(call, [0.0])
             self.extents[call] = min(seen), max(seen)
+            squares, count = self._totals.get(call, (0.0, 0))
+            norm = float(torch.linalg.vector_norm(tensors[call])) if len(tensors) > 1 else 0.0
+            self._totals[call] = squares + norm * norm, count + tensors[call].numel()
         if not all(map(math.isfinite, ends)):
             self.is_finite = False
             return
@@ -186,19 +199,35 @@ class RangeObserver(ObserverBase):
                 return dict(zip(exponents[:kept], octaves, strict=False))
         return dict(zip(exponents, octaves, strict=True))
 
+    def _histogram(self) -> tuple[Tensor, Tensor]:
+        """The middle of each bin that has values, and their number."""
+        octaves = self._typical_octaves()
+        centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
+        counts = torch.cat([octave.counts for octave in octaves.values()])
+        values = torch.cat([centres * 2.0**exponent for exponent in octaves])
+        return values[counts > 0], counts[counts > 0]
+
+    def widest_gap(self) -> tuple[float, float]:
+        """The ends of the longest stretch with no value in it, and not zero either."""
+        values = (
+            torch.cat((self._histogram()[0] if self._octaves else torch.zeros(1), torch.zeros(1)))
+            .sort()
+            .values
+        )
+        start = int(values.diff().argmax())
+        return float(values[start]), float(values[start + 1])
+
     def _choose_range(self) -> tuple[float, float]:
         octaves = self._typical_octaves()
         if not octaves:
             return 0.0, 0.0
-        if self.dtype == torch.int16:
-            return 0.0, self.typical_peak
-        centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
-        counts = torch.cat([octave.counts for octave in octaves.values()])
-        values = torch.cat([centres * 2.0**exponent for exponent in octaves])[counts > 0]
-        counts = counts[counts > 0]
         low, high = min(o.low for o in octaves.values()), max(o.high for o in octaves.values())
-        lows, below = _clipping(-values, counts, -low)
-        highs, above = _clipping(values, counts, high)
+        low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
+        if self.dtype == torch.int16:
+            return low, high
+        values, counts = self._histogram()
+        lows, below = _clipping(-values, counts, -low, -self._bounds[0])
+        highs, above = _clipping(values, counts, high, self._bounds[1])
         rounding = ((highs + lows[:, None]) / _STEPS).square() / 12 * counts.sum()
         best = int((rounding + below[:, None] + above).argmin())
         return -float(lows[best // len(highs)]), float(highs[best % len(highs)])
@@ -206,6 +235,12 @@ class RangeObserver(ObserverBase):
     @property
     def step(self) -> float:
         return float(self.calculate_qparams()[0])
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest value that its integers stand for."""
+        scale, zero_point = (each.item() for each in self.calculate_qparams())
+        return (self.quant_min - zero_point) * scale, (self.quant_max - zero_point) * scale
 
     def share_under(self, peak: float) -> float:
         """Of the samples that are not all zero."""
@@ -217,7 +252,39 @@ class RangeObserver(ObserverBase):
         self._fixed, self.quant_min = (step, zero_point), torch.iinfo(self.dtype).min
         self.drops_outliers = False
 
+    @property
+    def is_fixed(self) -> bool:
+        return self._fixed is not None
+
+    def level(self, call: int) -> float:
+        """The RMS level of one of the tensors that share it."""
+        squares, count = self._totals.get(call, (0.0, 0))
+        return math.sqrt(squares / max(count, 1))
+
+    def reach(self, calls: Iterable[int]) -> tuple[float, float]:
+        """A range for these calls alone. It is wider than theirs if they had few values."""
+        ends = [0.0]
+        for call in (each for each in calls if each in self.extents):
+            room = 1 + _DOUBT / math.sqrt(max(self._totals[call][1], _TAIL))
+            ends += [end * room for end in self.extents[call]]
+        return min(ends), max(ends)
+
+    def spanning(self, low: float, high: float) -> "RangeObserver":
+        """A copy with this range."""
+        result = copy.copy(self)
+        result._range = low, high
+        return result
+
+    def within(self, low: float, high: float) -> "RangeObserver":
+        """A copy that gives up the values outside these bounds."""
+        result = copy.copy(self)
+        result._bounds, result._chosen = (min(low, 0.0), max(high, 0.0)), {}
+        result._range = self._range and (max(self._range[0], low), min(self._range[1], high))
+        return result
+
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        if self._range:
+            return choose_qparams(*self._range, self.dtype)
         if self._fixed:
             return torch.tensor(self._fixed[:1]), torch.tensor(self._fixed[1:])
         if self.drops_outliers not in self._chosen:
@@ -232,6 +299,7 @@ class WeightObserver(ObserverBase):
         super().__init__(weights.dtype)
         self.qscheme, self.ch_axis = qscheme_of(weights), axis
         self.quant_min, self.quant_max = -weights.high, weights.high
+        self.is_per_channel = weights.per_channel
         self._weight = torch.zeros(1, 1)
 
     def forward(self, weight: Tensor) -> Tensor:

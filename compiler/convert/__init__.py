@@ -14,14 +14,23 @@ from stagewise.compiler.accuracy.reference import Reference, reference_for
 from stagewise.compiler.accuracy.scores import Score
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.feedback import widen_around_feedback, widen_feedback
 from stagewise.compiler.convert.halves import store_halves
+from stagewise.compiler.convert.inputs import normalize_before_quantizing, scale_input_channels
 from stagewise.compiler.convert.levels import keep_given_integers, keep_wide_ranges
+from stagewise.compiler.convert.masks import keep_masked_results
+from stagewise.compiler.convert.outputs import (
+    denormalize_after_dequantizing,
+    keep_part_scales,
+    scale_output_channels,
+)
 from stagewise.compiler.convert.ranges import (
     drop_outliers,
     keep_fine_scales,
     outlier_peaks,
     warn_of_lost_values,
 )
+from stagewise.compiler.convert.saturation import fit_ranges_to_readers
 from stagewise.compiler.convert.weights import center_weights, fit_accumulators
 from stagewise.compiler.decompose.stored_integers import store_quantized
 from stagewise.compiler.graph.constants import evaluate, finish_folding, fold_constants
@@ -42,8 +51,26 @@ _FROM_CALIBRATION = (
     drop_outliers,
     keep_wide_ranges,
     keep_given_integers,
+    widen_feedback,
+    widen_around_feedback,
+    normalize_before_quantizing,
+    scale_input_channels,
+    keep_part_scales,
+    denormalize_after_dequantizing,
+    scale_output_channels,
+    fit_ranges_to_readers,
+    keep_masked_results,
     equalize_channels,
     correct_biases,
+)
+#: The rewrites that can leave an input or an output float, even under `quantized_io=True`.
+FLOAT_BOUNDARY = frozenset(
+    each.name
+    for each in (
+        *(widen_around_feedback, normalize_before_quantizing, scale_input_channels),
+        *(keep_part_scales, denormalize_after_dequantizing, scale_output_channels),
+        keep_masked_results,
+    )
 )
 
 
@@ -83,7 +110,7 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     module = fresh_copy(annotated.module).requires_grad_(False).eval()
     module_meta(module).training = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
-    fired += run_rewrites("convert", module, _FROM_CALIBRATION, skip)
+    fired += run_rewrites("convert", module, _FROM_CALIBRATION, skip, annotated.reservoir)
     warn_of_lost_values(module)
     reference = reference_for(
         module, annotated.reservoir, annotated.signature, outlier_peaks(module)

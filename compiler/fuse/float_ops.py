@@ -57,7 +57,7 @@ def float_nodes(module: GraphModule) -> list[tuple[Node, FloatOp]]:
     flags = _flag_conversions(module, masks)
     for node in module.graph.nodes:
         scheme = scheme_of(node)
-        if not _computes_in_float(node) or node in flags:
+        if not _computes_in_float(node) or node in flags or meta(node).converts:
             continue
         if not scheme.bits and not (scheme.weights and ops_covering(node.target, keeps_float=True)):
             continue

@@ -37,6 +37,10 @@ class NodeMeta:
     is_given: bool = False
     #: Not even its weights alone may be quantized.
     stays_float: bool = False
+    #: It adds or multiplies by a constant as a part of quantizing or dequantizing.
+    converts: bool = False
+    #: `convert` made it, and changed the next or the last layer's constants to take it back.
+    is_added: bool = False
     #: On an observer's node: which of that observer's calls it is, from 0.
     call: int = 0
     #: On the permute that reads a channels-last input, which must stay where it is.
@@ -63,6 +67,8 @@ class ModuleMeta:
     batch_guard: Callable[..., None] | None = None
     #: The optional rewrites that have changed it, in any stage.
     applied: frozenset[str] = frozenset()
+    #: For "input 0", "output 1" and so on: the rewrite that turned it from integer to float.
+    float_boundary: Mapping[str, str] = {}
     removed_channels: int = 0
 
     def __init__(self, module: Any) -> None:

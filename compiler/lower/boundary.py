@@ -8,9 +8,9 @@ from torch.fx import GraphModule, Node
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops.match import upper_bound
-from stagewise.backends.support.errors import CompileError
+from stagewise.backends.support.errors import CompileError, warn
 from stagewise.compiler.capture.interface import UNBOUNDED
-from stagewise.compiler.graph.meta import meta
+from stagewise.compiler.graph.meta import meta, module_meta
 from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import aten, calls, is_tensor, readers, value_of
 from stagewise.compiler.graph.origin import origin_of, set_origin
@@ -75,7 +75,17 @@ def quantize_io(module: GraphModule, signature: Signature) -> Signature:
             outputs[index] = replace(outputs[index], dtype=qparams.dtype, affine=qparams)
     module.graph.output_node().args = (tuple(results),)
 
-    if not any(info.affine for info in (*inputs, *outputs)):
+    turned = module_meta(module).float_boundary
+    for place, name in turned.items():
+        kind, index = place.split()
+        info = (inputs if kind == "input" else outputs)[int(index)]
+        names = ", ".join(map(repr, sorted(set(turned.values()))))
+        warn(
+            f"quantized_io=True, but {kind} {info.name} stays float32: one scale would lose part "
+            f"of it, so {name} has converted it in float. For integers there, pass "
+            f"skip={{{names}}} to convert."
+        )
+    if not turned and not any(info.affine for info in (*inputs, *outputs)):
         raise CompileError(
             "lower",
             "quantized_io=True, but every input and output belongs to a float op. "

@@ -106,6 +106,7 @@ def restore_weights(module: GraphModule, decomposed: Decomposed) -> str | None:
             wanted = evaluate(before[0]) if has_float else torch.zeros_like(stored)
             allowed = _half_steps(operand, stored)
             if isinstance(pattern, Pattern):
+                wanted = _as_centred(pattern, operand, wanted, original)
                 wanted, allowed = _as_equalized(pattern, operand, wanted, allowed)
             if wanted.shape != stored.shape or ((stored - wanted).abs() > allowed).any():
                 return origin_of(node).path or "the top level"
@@ -135,6 +136,21 @@ def _half_steps(operand: Node, stored: Tensor) -> Tensor:
         quantized.parameters_of(operand, stored.shape)[0].float() * 0.501 + stored.abs() * 1e-6
     )
     return allowed.masked_fill((integers == low) | (integers == high), torch.inf)
+
+
+def _as_centred(pattern: Pattern, operand: Node, wanted: Tensor, original: Node) -> Tensor:
+    """A first layer's float weight or bias, if `convert` centred and scaled its input."""
+    scaled = pattern.call["input"]
+    while calls(scaled, *quantized.ALL_QUANTIZE, *quantized.ALL_DEQUANTIZE):
+        scaled = scaled.args[0]
+    if not meta(scaled).is_added or not meta(centred := scaled.args[0]).is_added:
+        return wanted
+    groups, weight = pattern.call.args.get("groups", 1), evaluate(call_of(original)["weight"])
+    gains, centres = (evaluate(x.args[1]).reshape(groups, 1, -1, 1) for x in (scaled, centred))
+    by_group = weight.double().reshape(groups, -1, weight.shape[1], weight.shape[2:].numel())
+    if operand is pattern.call["weight"]:
+        return (by_group / gains).reshape(weight.shape).float()
+    return (wanted + (by_group * centres).sum((2, 3)).flatten()).float()
 
 
 def _as_equalized(

@@ -1,0 +1,175 @@
+"""Inputs whose features have unlike ranges, or lie far from zero. One scale would lose them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from stagewise.backends.ops.conv import TRANSPOSED
+from stagewise.compiler.annotate.channels import Channels
+from stagewise.compiler.annotate.observers import RangeObserver
+from stagewise.compiler.annotate.sensitive import observed, sources_of
+from stagewise.compiler.convert.accuracy import _Layer
+from stagewise.compiler.convert.probe import probe, rounded
+from stagewise.compiler.convert.unrounding import (
+    is_affine,
+    is_integer,
+    is_layer,
+    is_move,
+    observer_at,
+    reached,
+    unround,
+    use_observer,
+)
+from stagewise.compiler.graph.meta import meta
+from stagewise.compiler.graph.nodes import aten, attribute, is_static
+from stagewise.compiler.graph.patterns import WEIGHTED
+from stagewise.compiler.graph.rewrite import Editor, rewrite
+from stagewise.compiler.graph.state import state_nodes
+
+_REASON = "it reads an input whose values one scale cannot hold"
+#: A value with more dB than this is left as it is, and so is one that would gain fewer than this.
+_ENOUGH, _LEAST_GAIN = 27.0, 6.0
+_CALLS, _MOST_CALLS = 16, 128
+#: Fewer values say too little about a channel's range.
+_LEAST_VALUES = 8
+#: A channel's range is this much wider than what it held, and more the fewer values that was.
+_HEADROOM, _DOUBT = 1.05, 3.0
+
+
+@rewrite("output", optional=True)
+def normalize_before_quantizing(node: Node, editor: Editor) -> bool:
+    """The arithmetic on an input stays float as far as rounding it earlier would lose the result."""
+    head = _head(editor.module)
+    ends = [
+        user
+        for each in editor.graph.nodes
+        if each in head and is_integer(each) and not is_move(each)
+        for user in filter(observer_at, each.users)
+    ]
+    if not ends or not editor.settings or not any(map(is_layer, editor.graph.nodes)):
+        return False
+    exact, changed = list(probe(editor.module, editor.settings, ends, _CALLS)), False
+    while ends:
+        actual = list(probe(editor.module, editor.settings, ends, _CALLS, rounds=True))
+        lost = next((x for x in ends if _is_lost(x, exact, actual)), None)
+        if lost is None:
+            break
+        _unround_up_to(editor, lost, head, "normalize_before_quantizing")
+        ends, changed = [x for x in ends[ends.index(lost) + 1 :] if x.users], True
+    return changed
+
+
+def _head(module: GraphModule) -> set[Node]:
+    """What is computed from the inputs with no layer, and the states that hold such values."""
+    writes = dict(state_nodes(module))
+    reads = {write: read for read, write in writes.items()}
+    layers = [x for x in module.graph.nodes if is_layer(x) and not is_static(x)]
+    later = reached(layers, lambda x: [reads[x]] if x in reads else x.users)
+    return {x for x in module.graph.nodes if x not in later and x.op != "output"}
+
+
+def _unround_up_to(editor: Editor, end: Node, head: Collection[Node], name: str) -> None:
+    writes = dict(state_nodes(editor.module))
+    found = reached([observed(end)], lambda x: [writes[x]] if x in writes else sources_of(x))
+    nodes = [x for x in found if x in head and x.op != "placeholder"]
+    for each in filter(is_affine, nodes):
+        meta(each).converts = True
+    unround(editor, nodes, _REASON, name)
+
+
+def _is_lost(
+    node: Node, exact: Sequence[Mapping[Node, Any]], actual: Sequence[Mapping[Node, Any]]
+) -> bool:
+    wanted, found = (torch.cat([x[node].flatten() for x in each]) for each in (exact, actual))
+    signal = float((wanted - wanted.mean()).square().sum())
+    noises = (found, rounded(wanted, attribute(node)))
+    return _is_worth(signal, *(float((x - wanted).square().sum()) for x in noises))
+
+
+def _is_worth(signal: float, noise: float, left: float) -> bool:
+    return 0 < signal < noise * 10 ** (_ENOUGH / 10) and noise > left * 10 ** (_LEAST_GAIN / 10)
+
+
+@rewrite(*WEIGHTED, optional=True)
+def scale_input_channels(node: Node, editor: Editor) -> bool:
+    """Each channel that a first layer reads is centred and scaled as it is quantized, and the
+    layer's weights and bias take that back."""
+    if "head" not in editor.memory:
+        editor.memory["head"] = _head(editor.module)
+    head = editor.memory["head"]
+    layer = _Layer.at(node) if node.args[0] in head and node.target not in TRANSPOSED else None
+    if layer is None or is_static(layer.x) or attribute(layer.x).is_fixed:
+        return False
+    axis, old = layer.pattern.channel_axis, attribute(layer.x)
+    channels = old.channels(meta(layer.x).call, axis)
+    if channels is None or channels.count < _LEAST_VALUES:
+        return False
+    # The zeros that a layer pads with must stay zeros.
+    centres, reach = _ranges(layer, channels, not any(layer.pattern.call.args.get("padding", ())))
+    own = RangeObserver(old.dtype)
+    own.described = {(0, axis)}
+    own.samples, spans = old.samples, own.spanning(-1.0, 1.0)
+    # A flag or a count that was zero stays exact.
+    centres = (centres / (reach * spans.step)).round() * reach * spans.step
+    weight = layer.by_channel(layer.real_weight).double()
+    by_group = len(weight), 1, -1, 1
+    spread = ((channels.high - channels.low).double() / 6).reshape(by_group)
+    scaled = weight * reach.reshape(by_group)
+    high = attribute(layer.weight).quant_max
+    signal = float((weight * spread).square().sum())
+    noise = _noise(weight, spread, old.step, high)
+    if not _is_worth(
+        signal, noise, _noise(scaled, spread / reach.reshape(by_group), spans.step, high)
+    ):
+        return False
+
+    source, along = observed(layer.x), (-1, *[1] * (-1 - axis))
+    centred = editor.call(aten.sub.Tensor, source, centres.float().reshape(along))
+    result = editor.call(aten.mul.Tensor, centred, reach.reciprocal().float().reshape(along))
+    for each in (centred, result):
+        meta(each).converts = meta(each).is_added = True
+    rounding = editor.add("call_module", layer.x.target, (result,))
+    meta(rounding).val = meta(result).val
+    # Later rewrites read the channels' statistics.
+    for values in (
+        probe(editor.module, editor.settings, [result], _MOST_CALLS) if editor.settings else ()
+    ):
+        own(values[result])
+    use_observer(editor, [rounding], own.spanning(-1.0, 1.0))
+    layer.set_weight(editor, scaled.float().reshape(layer.real_weight.shape))
+    layer.change_bias(
+        editor, offsets=(weight * centres.reshape(by_group)).sum((2, 3)).flatten().float()
+    )
+    _swap_and_unround(editor, node, layer.x, rounding, head)
+    return True
+
+
+def _swap_and_unround(editor: Editor, node: Node, old: Node, new: Node, head: set[Node]) -> None:
+    head |= reached([observed(new)], lambda x: [] if x in head else sources_of(x))
+    centred = observed(new).all_input_nodes[0]
+    # Through the old observer for now, so that `unround` sees what it takes off.
+    centred.replace_input_with(observed(old), old)
+    node.replace_input_with(old, new)
+    _unround_up_to(editor, new, head, "scale_input_channels")
+
+
+def _ranges(layer: _Layer, channels: Channels, centred: bool) -> tuple[Tensor, Tensor]:
+    """The middle of each channel's range, and how far it reaches from there."""
+    low, high = channels.low.double(), channels.high.double()
+    centres = (low + high) / 2 * centred
+    reach = (high - centres).maximum(centres - low) * (_HEADROOM + _DOUBT / channels.count**0.5)
+    # A channel that never changed gets as much room as costs the others nothing.
+    peaks = layer.by_channel(layer.real_weight).abs().amax((1, 3)).flatten()
+    free = ((peaks * reach).square().mean().sqrt() / 2 / peaks).nan_to_num(1.0, 1.0)
+    whole = float(low.abs().maximum(high.abs()).max()) or 1.0
+    return centres, reach.where(reach > 0, free.clamp(whole * 2**-24, whole))
+
+
+def _noise(weight: Tensor, spread: Tensor, step: float, high: int) -> float:
+    """What rounding a layer's input and its weights adds to its results."""
+    steps = weight.abs().amax((2, 3), keepdim=True) / high
+    of_weight = (steps * spread).square().sum() * weight.shape[3]
+    return float(weight.square().sum() * step**2 + of_weight) / 12
