@@ -1,4 +1,4 @@
-"""Several stages in one call. They compose the stages, and warn of an inaccurate result."""
+"""Several stages in one call. They compose the stages, and hold the result to a floor."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -9,13 +9,15 @@ from typing import Any
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from stagewise.backends.program import Program
-from stagewise.backends.support.errors import CompileError, warn
+from stagewise.backends.support.errors import CompileError, holding_warnings, warn
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler import advice
+from stagewise.compiler.advice.spelling import PYTHON, Spelling
 from stagewise.compiler.annotate import Annotated, annotate
 from stagewise.compiler.capture.ties import Ties
 from stagewise.compiler.convert import Converted, convert
 from stagewise.compiler.decompose import Decomposed, decompose
+from stagewise.compiler.floor import Floor, check_floor
 from stagewise.compiler.fuse import Fused, fuse
 from stagewise.compiler.graph.garbage import freeing_graphs
 from stagewise.compiler.graph.rewrite import check_skip
@@ -26,6 +28,7 @@ from stagewise.compiler.lower.budget import check_budget
 from stagewise.compiler.resuming import LOWERING, resumed
 from stagewise.compiler.serialize import serialize
 from stagewise.compiler.stage import Stage, expect
+from stagewise.compiler.widening.trials import Trial, rereadable
 
 
 @freeing_graphs()
@@ -38,20 +41,25 @@ def convert_pt2(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     state: Ties | None = None,
+    min_sqnr: float | None = None,
     skip: Collection[str] = (),
 ) -> Converted:
     """`decompose`, `annotate`, `calibrate` and `convert`."""
     options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
-    options["state"] = state
+    options |= {"state": state, "min_sqnr": min_sqnr}
     return run_checked(model, inputs, quantizer, last=Converted, skip=skip, **options)
 
 
 def fuse_pt2(
-    converted: Converted, quantizer: Quantizer | None = None, *, skip: Collection[str] = ()
+    converted: Converted,
+    quantizer: Quantizer | None = None,
+    *,
+    min_sqnr: float | None = None,
+    skip: Collection[str] = (),
 ) -> Fused:
     """`fuse`. The quantizer travels with `converted`, so a different one is an error."""
     expect("fuse", converted := loaded(converted), Converted)
-    return run_checked(converted, (), quantizer, last=Fused, skip=skip)
+    return run_checked(converted, (), quantizer, last=Fused, min_sqnr=min_sqnr, skip=skip)
 
 
 @freeing_graphs()
@@ -64,11 +72,12 @@ def quantize_pt2(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     state: Ties | None = None,
+    min_sqnr: float | None = None,
     skip: Collection[str] = (),
 ) -> Fused:
     """`convert_pt2` and `fuse_pt2`."""
     options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
-    options["state"] = state
+    options |= {"state": state, "min_sqnr": min_sqnr}
     return run_checked(model, inputs, quantizer, last=Fused, skip=skip, **options)
 
 
@@ -82,6 +91,7 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     state: Ties | None = None,
+    min_sqnr: float | None = None,
     target: str = "host",
     quantized_io: bool = False,
     ram_budget: int | None = None,
@@ -89,9 +99,12 @@ def compile(
     skip: Collection[str] = (),
     dump_dir: str | os.PathLike[str] | None = None,
 ) -> Program:
-    """Every stage. `dump_dir` gets each one's graph as text, and the rewrites that fired."""
+    """Every stage. `dump_dir` gets each one's graph as text, and the rewrites that fired.
+
+    Layers are widened until the result has `min_sqnr` dB. That is 20 if no quantizer is given.
+    """
     options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
-    options["state"] = state
+    options |= {"state": state, "min_sqnr": min_sqnr}
     options |= {"target": target, "quantized_io": quantized_io, "ram_budget": ram_budget}
     options |= {"strict": strict, "dump_dir": dump_dir}
     return run_checked(model, inputs, quantizer, skip=skip, **options)
@@ -103,24 +116,63 @@ def run_checked(
     quantizer: Quantizer | None,
     *,
     dump_dir: str | os.PathLike[str] | None = None,
-    spell: advice.Spelling = advice.as_python,
+    min_sqnr: float | None = None,
+    allow_float: bool = True,
+    spell: Spelling = PYTHON,
+    last: type = Program,
+    calibration: Any = None,
+    skip: Collection[str] = (),
     **options: Any,
 ) -> Any:
-    """The last result of `run_stages`, with a warning if it is inaccurate."""
-    in_float = fused = None
-    for result in run_stages(model, inputs, quantizer, **options):
+    """The last result of `run_stages`, widened or with a warning if it is inaccurate."""
+    if min_sqnr is not None:
+        check_floor("compile", min_sqnr)
+    lowering = {name: options[name] for name in LOWERING if name in options}
+
+    def shown(result: Any) -> Any:
         if dump_dir is not None:
             dump(result, Path(dump_dir))
-        if isinstance(result, Decomposed | Annotated):
-            in_float = in_float or result
-        fused = result if isinstance(result, Fused) else fused
-    if isinstance(result, Converted) and result.reference:
-        fused = fuse(result)
-        result.score = fused.score
-    if fused:
-        later = {name: options[name] for name in ("skip", *LOWERING) if name in options}
-        advice.warn_if_inaccurate(fused, in_float, options.get("calibration"), later, spell)
-    return result
+        return result
+
+    if not isinstance(model := loaded(model), Stage):
+        model, inputs = next(run_stages(model, inputs, skip=skip, **options)), ()
+        options = lowering
+    decomposed = model if isinstance(model, Decomposed) else None
+    if decomposed:
+        calibration = rereadable(calibration, decomposed.signature)
+    stages = run_stages(
+        model, inputs, quantizer, last=last, calibration=calibration, skip=skip, **options
+    )
+    converted = None
+    with holding_warnings(given_on_error=True) as held:
+        for result in map(shown, stages):
+            converted = result if isinstance(result, Converted) else converted
+            if isinstance(result, Fused):
+                break
+        # A `Converted` has the score of its integer ops.
+        fused = fuse(result, skip=skip) if result is converted else result
+    if not isinstance(fused, Fused):
+        for message in held:
+            warn(message)
+        return result
+
+    first = Trial(converted, fused, held)  # type: ignore[arg-type]
+    is_chosen, is_lowered = quantizer is not None, last in (Lowered, Program)
+    settings = skip, lowering if is_lowered else None, spell
+    floor = Floor(min_sqnr, decomposed, calibration, is_chosen, allow_float, *settings)
+    trial, lowered = floor.held(first)
+    if decomposed and dump_dir is not None and trial is not first:
+        for each in (annotate(decomposed, trial.quantizer), trial.converted, trial.fused):
+            shown(each)
+    if last is Converted:
+        trial.converted.score = trial.fused.score
+        return trial.converted
+    result = trial.fused
+    # Their weights would stay in memory to the end.
+    del stages, converted, fused, first, trial
+    if is_lowered:
+        result = shown(lowered or lower(result, skip=skip, **lowering))
+    return shown(serialize(result, skip=skip)) if last is Program else result
 
 
 def run_stages(

@@ -2,6 +2,11 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_HELD: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 class StagewiseError(Exception):
@@ -34,10 +39,29 @@ class CompileWarning(UserWarning):
 
 def warn(message: str) -> None:
     """A `CompileWarning` at the user's own line, however deep in a stage it arises."""
+    if (held := _HELD.get()) is not None:
+        held.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(("stagewise.", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, CompileWarning, stacklevel=level)
+
+
+@contextmanager
+def holding_warnings(given_on_error: bool = False) -> Iterator[list[str]]:
+    """Collect what `warn` is told, for a result that may yet be discarded."""
+    held: list[str] = []
+    token = _HELD.set(held)
+    try:
+        try:
+            yield held
+        finally:
+            _HELD.reset(token)
+    except StagewiseError:
+        for message in held * given_on_error:
+            warn(message)
+        raise
 
 
 def first_line(error: BaseException) -> str:

@@ -124,6 +124,17 @@ class Board:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """Relative times, by which `min_sqnr` picks the layers to widen. Each has four: for int8, for
+    int16 with int8 weights, for int16 and for float."""
+
+    #: Of one multiply-accumulate.
+    product: Sequence[float] = (1, 2, 3, 6)
+    #: Of each value of a layer's result.
+    value: Sequence[float] = (8, 12, 12, 24)
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     #: How to pack a layer's weights. The portable kernels read every layout.
@@ -146,6 +157,7 @@ class Target:
     board: Board | None = None
     #: Where the benchmark finds its `baseline.json` and `peak.c`, if it has them.
     folder: Path | None = None
+    costs: Costs = Costs()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", [Path(each).absolute() for each in self.sources])

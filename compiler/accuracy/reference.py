@@ -3,17 +3,21 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.ops.match import upper_bound
 from stagewise.compiler.accuracy.parts import Part, Parts
-from stagewise.compiler.accuracy.reservoir import BAND, WINDOW, Level, Reservoir, Window
+from stagewise.compiler.accuracy.replay import Replay
+from stagewise.compiler.accuracy.reservoir import BAND, WINDOW, Call, Level, Reservoir, Window
 from stagewise.compiler.graph.costs import macs_of
+from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import value_of
 
 #: A band is quiet when its middle is this many dB under the input's RMS level...
@@ -48,8 +52,6 @@ class Reference:
 
     quick: Selection
     thorough: Selection
-    #: A window of each level, so that a calibration on few still meets the loudest.
-    extremes: Sequence[Window]
     signature: Signature
     parts: Sequence[Sequence[Part]]
     #: By a call's `id`: for each output of several parts, the part of each value.
@@ -88,8 +90,10 @@ def reference_for(
     in_turn = itertools.zip_longest(*(kept(pool.windows) for pool in pools if pool))
     quiet = [window for windows in in_turn for window in windows if window]
 
-    affordable = max(int(_WORK // _work(module)), 1)
-    if reservoir.has_state:
+    affordable = max(int(_WORK // work_of(module)), 1)
+    if reservoir.all:
+        quick = thorough = Selection(reservoir.all, ())
+    elif reservoir.has_state:
         count = min(max(affordable // (4 * WINDOW), 1), 4)
         start = min(_FIRST_NODES // len(module.graph.nodes), affordable) // WINDOW + 1
         quick = Selection([*first[:start], *typical[:count]], quiet[: 2 * count])
@@ -102,8 +106,22 @@ def reference_for(
 
     parts = Parts(module, signature.outputs)
     labels = {id(call): parts.labels(call) for _, call in parts.calls(thorough.windows)}
-    extremes = [x for pool in reservoir.by_level.values() for x in kept(pool.windows)[:1]]
-    return Reference(quick, thorough, extremes, signature, parts.of_outputs, labels, shares)
+    return Reference(quick, thorough, signature, parts.of_outputs, labels, shares)
+
+
+@torch.no_grad()
+def reference_on(
+    module: GraphModule, signature: Signature, calls: Iterable[Sequence[Tensor]]
+) -> Reference:
+    """For a score on all of these calls, in order, against the float `module`."""
+    module = fresh_copy(module).eval()
+    reservoir, replay = Reservoir(module, keeps_all=True), Replay(module)
+    for tensors in calls:
+        reservoir.record(module, tensors, partial(replay.outputs, Call(tensors, (), {}, None)))
+    reservoir.close_window()
+    reference = reference_for(module, reservoir, signature, {})
+    assert reference is not None
+    return reference
 
 
 def _quiet_shares(population: Counter[Level]) -> dict[Level, float]:
@@ -118,7 +136,8 @@ def _quiet_shares(population: Counter[Level]) -> dict[Level, float]:
     return shares
 
 
-def _work(module: GraphModule) -> float:
+def work_of(module: GraphModule) -> float:
+    """Of one call in Python, in MACs."""
     layers = {node: macs for node in module.graph.nodes if (macs := macs_of(node))}
     values = sum(upper_bound(value_of(node).numel()) for node in layers)
     return sum(layers.values()) + _MACS_PER_VALUE * values + 1

@@ -15,20 +15,24 @@ from stagewise.compiler.graph.state import State, state_nodes
 
 
 class Replay(Interpreter):
-    """Observers see the values only if `observes`."""
+    """Observers see nothing."""
 
     module: GraphModule
 
-    def __init__(self, module: GraphModule, *, observes: bool = False) -> None:
+    def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
-        self.observes, self.extra_traceback = observes, False
+        self.extra_traceback = False
 
     def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
         module = self.fetch_attr(target)
-        return module(*args) if self.observes or isinstance(module, State) else args[0]
+        return module(*args) if isinstance(module, State) else args[0]
 
     @torch.no_grad()
     def outputs(self, call: Call) -> list[Tensor]:
+        return self.results(call)
+
+    def results(self, call: Call) -> list[Tensor]:
+        """The outputs, with gradients if they are enabled."""
         leaves = flat_inputs(self.graph, map(Tensor.clone, call.inputs))
         with torch.random.fork_rng([], enabled=call.random_state is not None):
             if call.random_state is not None:

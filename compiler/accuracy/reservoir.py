@@ -88,7 +88,9 @@ class Pool:
 
 
 class Reservoir:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, *, keeps_all: bool = False) -> None:
+        #: Every window, for a measurement on all the data.
+        self.all: list[Window] | None = [] if keeps_all else None
         self.has_state = bool(state_nodes(module))
         self._draws = any(
             torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
@@ -134,6 +136,8 @@ class Reservoir:
         if (window := self._open) is None:
             return
         self._open, priority = None, window.start * self.has_state
+        if self.all is not None:
+            self.all.append(window)
         for x in (x for call in window.calls for x in call.inputs if x.numel()):
             priority = zlib.crc32(x.flatten().contiguous().view(torch.uint8).numpy().data, priority)
         self.first = self.first.offered(window.start, window)

@@ -2,25 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
 
 from stagewise.backends.ops.softmax import MASKED
 from stagewise.compiler.accuracy.parts import Part
 from stagewise.compiler.accuracy.reference import LEAST_SHARE, Reference, Selection
-from stagewise.compiler.accuracy.replay import Replay
-from stagewise.compiler.accuracy.reservoir import Level
+from stagewise.compiler.accuracy.reservoir import Call, Level, Window
 
-#: A result under this many dB gets a warning.
+#: A result under this many dB is widened, or gets a warning.
 FLOOR = 20.0
-#: A quick score under this is taken again, on more calls.
-_DOUBTFUL = FLOOR + 3
+#: A quick score that is not this many dB over the floor is taken again, on more calls.
+_DOUBTFUL = 3
 #: Scores are held within this, which is past float32's precision, since JSON has no infinity.
-_LIMIT = 150.0
+LIMIT = 150.0
 #: Fewer values than this are too few to judge by themselves.
 _FEW = 8
 
@@ -44,59 +43,132 @@ class Score:
         return f"{self.subject} {figure}, on {self.samples or 'the calibration samples'}"
 
 
-def worst_score(module: GraphModule, reference: Reference) -> Score | None:
-    """None if no output has any value."""
-    for selection in (reference.quick, reference.thorough):
-        found = scores(Replay(module), reference, selection).values()
-        worst = min(found, key=lambda score: score.sqnr, default=None)
-        if worst is None or worst.sqnr >= _DOUBTFUL or reference.quick == reference.thorough:
-            break
-    return worst
+class Scope(NamedTuple):
+    """Values that are judged together."""
+
+    output: int
+    part: int
+    #: None for all samples, or else the loudest of the quiet levels that count.
+    level: Level | None
 
 
-def scores(
-    replay: Replay, reference: Reference, selection: Selection
-) -> dict[tuple[str, str], Score]:
-    """The scores, keyed by their subject and their samples."""
-    typical = set(selection.typical)
-    commonest = [
-        None if not parts[0].is_discrete else _commonest(selection, index)
-        for index, parts in enumerate(reference.parts)
-    ]
-    # For each output, and for all samples or those of one level: each part's sums.
-    sums: list[dict[Level | None, Tensor]] = [
-        defaultdict(lambda: torch.zeros(())) for _ in reference.parts
-    ]
-    for window, call in replay.calls(selection.windows):
-        triples = zip(call.outputs, replay.outputs(call), reference.labels[id(call)], strict=True)
+@dataclass(frozen=True)
+class Finding:
+    scope: Scope
+    #: Not rounded.
+    score: Score
+    #: What each value's squared error is set against.
+    power: float
+    #: The standard error of the score, in dB, from how it differs between windows.
+    doubt: float
+
+    @property
+    def sqnr(self) -> float:
+        return self.score.sqnr
+
+    @property
+    def noise(self) -> float:
+        """As a share of the signal."""
+        return 10 ** (-self.sqnr / 10)
+
+
+class Runner(Protocol):
+    def calls(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Call]]: ...
+
+    def outputs(self, call: Call) -> list[Tensor]: ...
+
+
+#: For all samples or those of one level: for each part, its count, signal and noise.
+_Sums = dict[Level | None, Tensor]
+
+
+class Scorer:
+    """Judges one model. It runs each window once."""
+
+    def __init__(self, runner: Runner, reference: Reference) -> None:
+        self._runner, self.reference = runner, reference
+        self._commonest = [
+            _commonest(reference.thorough, index) if parts[0].is_discrete else None
+            for index, parts in enumerate(reference.parts)
+        ]
+        self._sums: dict[Window, list[_Sums]] = {}
+
+    def worst(self, floor: float = FLOOR) -> Score | None:
+        """The report's figure. None if no output has any value."""
+        for selection in (self.reference.quick, self.reference.thorough):
+            worst = worst_of(self.findings(selection))
+            if worst is None or worst.sqnr >= floor + _DOUBTFUL:
+                break
+        return worst and replace(worst.score, sqnr=round(worst.sqnr, 1))
+
+    def findings(self, selection: Selection | None = None) -> list[Finding]:
+        selection = selection or self.reference.thorough
+        for window, call in self._runner.calls(set(selection.windows) - self._sums.keys()):
+            sums = self._sums.setdefault(window, [{} for _ in call.outputs])
+            self._add(sums, call, self._runner.outputs(call))
+        typical, found = set(selection.typical), []
+        for index in range(len(self.reference.parts)):
+            by_level = defaultdict[Level | None, list[Tensor]](list)
+            for window in selection.windows:
+                for level, each in self._sums[window][index].items():
+                    by_level[level] += [each] * bool(level or window in typical)
+            stacked = {level: torch.stack(each, 1) for level, each in by_level.items() if each}
+            found += _judge(self.reference, index, stacked) if None in stacked else ()
+        return found
+
+    def noise(self, window: Window, scope: Scope) -> float:
+        """The squared error that a window, which has been run, adds to a scope."""
+        top = scope.level
+        return sum(
+            float(each[scope.part, 2])
+            for level, each in self._sums[window][scope.output].items()
+            if level == top or (level and top and level[0] == top[0] and level < top)
+        )
+
+    def _add(self, sums: Sequence[_Sums], call: Call, outputs: Sequence[Tensor]) -> None:
+        reference = self.reference
+        triples = zip(call.outputs, outputs, reference.labels[id(call)], strict=True)
         for index, (expected, actual, labels) in enumerate(triples):
             if not expected.numel():
                 continue
             if (info := reference.signature.outputs[index]).affine:
                 expected, actual = info.dequantize(expected), info.dequantize(actual)
-            terms = _terms(expected, actual, commonest[index])
+            terms = _terms(expected, actual, self._commonest[index])
             rows = _by_row_and_part(terms, labels, len(reference.parts[index]))
-            picked: list[tuple[Level | None, Tensor]] = [(None, rows.sum(0))] * (window in typical)
-            for position, bands in call.bands.items():
-                is_batch = len(bands) == len(rows)
-                pairs = (
-                    zip(bands, rows, strict=True) if is_batch else [(_loudest(bands), rows.sum(0))]
-                )
+            picked: list[tuple[Level | None, Tensor]] = [(None, rows.sum(0))]
+            for position in call.bands:
+                pairs = zip(_row_bands(call, position, len(rows)), rows, strict=True)
                 picked += [
                     ((position, band), row)
                     for band, row in pairs
                     if band is not None and (position, band) in reference.quiet_shares
                 ]
             for level, row in picked:
-                sums[index][level] = sums[index][level] + row
-    found = (
-        x for index, own in enumerate(sums) if None in own for x in _judge(reference, index, own)
-    )
-    return {(score.subject, score.samples): score for score in found}
+                sums[index][level] = sums[index].get(level, 0) + row
 
 
-def _loudest(bands: Sequence[int | None]) -> int | None:
-    return max((band for band in bands if band is not None), default=None)
+def worst_of(findings: Iterable[Finding]) -> Finding | None:
+    return min(findings, key=lambda finding: finding.sqnr, default=None)
+
+
+def members(reference: Reference, scope: Scope, call: Call) -> Tensor:
+    """Which values of a call's output are in the scope."""
+    output, labels = call.outputs[scope.output], reference.labels[id(call)][scope.output]
+    found = torch.ones_like(output, dtype=torch.bool) if labels is None else labels == scope.part
+    if scope.level is None:
+        return found
+    (position, top), rows = scope.level, len(output) if output.dim() else 1
+    bands = _row_bands(call, position, rows) if position in call.bands else [None] * rows
+    is_quiet = torch.tensor([band is not None and band <= top for band in bands], dtype=torch.bool)
+    return found & is_quiet.reshape(output.shape[:1] + (1,) * (output.dim() - 1))
+
+
+def _row_bands(call: Call, position: int, rows: int) -> Sequence[int | None]:
+    """An input's level for each row of an output. Unless they are its batch, the loudest counts."""
+    bands = call.bands[position]
+    if len(bands) == rows:
+        return bands
+    return [max((band for band in bands if band is not None), default=None)] * rows
 
 
 def _commonest(selection: Selection, index: int) -> Tensor:
@@ -132,59 +204,66 @@ def _by_row_and_part(terms: Tensor, labels: Tensor | None, parts: int) -> Tensor
     return rows.new_zeros(len(rows), parts, 3).scatter_add_(1, index, rows)
 
 
-def _judge(reference: Reference, index: int, sums: dict[Level | None, Tensor]) -> Iterator[Score]:
-    whole = sums[None].sum(0).tolist()
+def _judge(reference: Reference, index: int, sums: _Sums) -> Iterator[Finding]:
+    """Each of `sums` has, for each part, a row for each window."""
+    whole = sums[None].sum((0, 1)).tolist()
     output = f"output {reference.signature.outputs[index].name.removeprefix('output_')}"
     parts = reference.parts[index]
     for number, part in enumerate(parts):
         subject = output
         if part.source:
             subject = f"part {number + 1} of {len(parts)} of {output}, from {part.source},"
-        count, signal, noise = sums[None][number].tolist()
+        count, signal, _ = sums[None][number].sum(0).tolist()
         if not count:
             continue
         # What should be all zeros is judged beside the rest of its output, or else beside 1.
         power = signal / count or whole[1] / whole[0] or 1
-        yield _score(part, subject, "", count, signal, noise, 0 if signal else power)
         own = {level: each[number] for level, each in sums.items() if level}
-        for samples, (count, signal, noise) in _quieter(reference, own):
-            least = power if part.is_probability or not signal else 0
-            yield _score(part, subject, samples, count, signal, noise, least)
+        for level, samples, rows in ((None, "", sums[None][number]), *_quieter(reference, own)):
+            count, signal, noise = rows.sum(0).tolist()
+            against = max(signal / count, power if part.is_probability or not signal else 0)
+            score = Score(_decibels(against * count, noise), subject, samples)
+            if part.is_discrete:
+                score = Score(_agreeing(count, signal, noise), subject, samples, 1 - noise / count)
+            yield Finding(Scope(index, number, level), score, against, _doubt(rows))
 
 
-def _quieter(reference: Reference, sums: dict[Level, Tensor]) -> Iterator[tuple[str, list[float]]]:
-    """The sums up to each quiet level. A level weighs as its share of all the samples does."""
+def _quieter(
+    reference: Reference, sums: dict[Level, Tensor]
+) -> Iterator[tuple[Level, str, Tensor]]:
+    """The rows up to each quiet level. A level weighs as its share of all the samples does."""
     shares = reference.quiet_shares
     for position, top in sorted(shares):
         levels = [x for x in shares if x[0] == position and x[1] <= top]
-        seen = {x: sums[x] for x in levels if x in sums and sums[x][0]}
-        count, share = sum(x[0] for x in seen.values()), sum(shares[x] for x in levels)
-        if share >= LEAST_SHARE and count >= _FEW and (position, top) in seen:
-            total = torch.stack([each / each[0] * shares[x] for x, each in seen.items()]).sum(0)
+        counts = {x: n for x in levels if x in sums and (n := float(sums[x][:, 0].sum()))}
+        count, share = sum(counts.values()), sum(shares[x] for x in levels)
+        if share >= LEAST_SHARE and count >= _FEW and (position, top) in counts:
+            rows = torch.cat([sums[x] / n * shares[x] for x, n in counts.items()])
             name = reference.signature.inputs[position].name
             yield (
+                (position, top),
                 f"the {100 * share:.0f} % of calibration samples where input {name} is quietest",
-                (total * (count / total[0])).tolist(),
+                rows * (count / rows[:, 0].sum()),
             )
 
 
-def _score(
-    part: Part, subject: str, samples: str, count: float, signal: float, noise: float, least: float
-) -> Score:
-    """`least` is the least power that the signal is taken to have."""
-    if not part.is_discrete:
-        return Score(_decibels(max(signal, least * count), noise), subject, samples)
+def _doubt(rows: Tensor) -> float:
+    """By the delta method, from each window's share of the signal and of the noise."""
+    _, signal, noise = (rows / rows.sum(0)).nan_to_num(0, 0, 0).T
+    return 10 / math.log(10) * float((noise - signal).norm())
+
+
+def _agreeing(count: float, uncommon: float, differing: float) -> float:
     # If a tenth of the values differ, that scores the floor. Where most are equal to one value,
     # only the others matter.
-    judged = min(count, 4 * signal) if signal >= _FEW else count
-    sqnr = _decibels(judged**2, noise**2)
+    judged = min(count, 4 * uncommon) if uncommon >= _FEW else count
+    sqnr = _decibels(judged**2, differing**2)
     # One or two differences may be near ties, which any rounding could flip.
-    is_chance = noise <= 2 and 2 * noise <= count
-    return Score(max(sqnr, FLOOR) if is_chance else sqnr, subject, samples, 1 - noise / count)
+    return max(sqnr, FLOOR) if differing <= 2 and 2 * differing <= count else sqnr
 
 
 def _decibels(signal: float, noise: float) -> float:
-    return round(min(max(decibels_of(signal, noise), -_LIMIT), _LIMIT), 1)
+    return min(max(decibels_of(signal, noise), -LIMIT), LIMIT)
 
 
 def decibels_of(signal: float, noise: float) -> float:

@@ -1,7 +1,7 @@
-"""The warnings that a result is inaccurate: the figure, the likeliest layer and what to do."""
+"""What the user is told of a result's accuracy: the figure, the likeliest layer and what to do."""
 
-import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -10,34 +10,35 @@ from torch.fx import Node
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.support.errors import warn
 from stagewise.compiler.accuracy.clipping import Clipping
-from stagewise.compiler.accuracy.scores import FLOOR
-from stagewise.compiler.advice.blame import likeliest_layer
-from stagewise.compiler.advice.remedies import Trial, try_remedies, wider_quantizers
+from stagewise.compiler.accuracy.scores import FLOOR, Score
+from stagewise.compiler.advice.spelling import Spelling
 from stagewise.compiler.annotate import Annotated
 from stagewise.compiler.annotate.quantizer import Quantizer
-from stagewise.compiler.decompose import Decomposed
-from stagewise.compiler.fuse import Fused
+from stagewise.compiler.graph.costs import macs_of
+from stagewise.compiler.graph.meta import scheme_of
 from stagewise.compiler.graph.modules import inputs_of
 from stagewise.compiler.graph.nodes import op_name
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.graph.quantized import rounds_activations
-from stagewise.compiler.graph.schemes import is_static_scheme
-from stagewise.compiler.graph.symbolic import tracing_settings
+from stagewise.compiler.graph.quantized import DEQUANTIZE, QUANTIZE
+from stagewise.compiler.graph.schemes import SCHEMES
+from stagewise.compiler.widening.effects import Effects
+from stagewise.compiler.widening.roundings import by_layer
+from stagewise.compiler.widening.simulation import Simulation
+from stagewise.compiler.widening.trials import Trial
 
 #: An example is far outside when clipping it would leave under this many dB.
 _FAR = 10.0
+#: More overrides than this are too many for a sentence.
+_MOST_SPELT = 8
 
-#: A quantizer, as the user would give it.
-Spelling = Callable[[Quantizer], str]
-
-
-def as_python(quantizer: Quantizer) -> str:
-    return f"quantizer=sw.{quantizer!r}"
-
-
-def as_flags(quantizer: Quantizer) -> str:
-    overrides = (f"--override={path}={scheme}" for path, scheme in quantizer.overrides.items())
-    return shlex.join([f"--scheme={quantizer.scheme}", *overrides])
+CAME_QUANTIZED = (
+    "The model came quantized, so its scales are fixed, and it magnifies differences in rounding. "
+    "Compile the float model that it was made from."
+)
+_RESCALE = (
+    "Bring that layer's channels and samples to like sizes before the model rounds them, return "
+    "unlike results as separate outputs, or train with quantization (decompose's training=True)."
+)
 
 
 def warn_of_far_example(annotated: Annotated, examples: Sequence[Tensor]) -> None:
@@ -53,74 +54,67 @@ def warn_of_far_example(annotated: Annotated, examples: Sequence[Tensor]) -> Non
             )
 
 
-def warn_if_inaccurate(
-    fused: Fused,
-    model: Decomposed | Annotated | None,
-    calibration: Any,
-    options: Mapping[str, Any],
-    spell: Spelling,
-) -> None:
-    """`model` is the float stage, unless the user went on from a later one. `options` has `skip`
-    and those of `lower`."""
-    if not (score := fused.score) or score.sqnr >= FLOOR:
-        return
-    if isinstance(model, Decomposed) and rounds_activations(model.module.graph):
-        warn(
-            f"The result is inaccurate: {score}. The model came quantized, and it magnifies "
-            "differences in rounding. Compile the float model that it was made from."
-        )
-        return
-    layer, trials = None, []
-    if model and (reference := fused.reference):
-        with tracing_settings():
-            layer = likeliest_layer(model.module, fused.module, reference, score)
-            if isinstance(model, Decomposed):
-                trials = try_remedies(model, fused, reference, layer, calibration, options)
-    lines = [f"The result is inaccurate: {score}. Under {FLOOR:g} dB, expect wrong answers."]
-    if layer:
-        lines.append(f"The likeliest cause is the rounding of {_describe(layer, fused.signature)}.")
-    untried = next(wider_quantizers(fused.quantizer, None), None)
-    if untried and not trials:
-        lines.append(
-            f"Go back to the float model, and try {spell(untried)}. Compiling it in one call "
-            "also finds the layer to blame, and tests the remedies."
-        )
-    else:
-        lines.append(_remedy(trials, spell))
-    warn("\n".join(lines))
+def inaccurate(score: Score, floor: float) -> str:
+    if score.sqnr < FLOOR:
+        return f"The result is inaccurate: {score}. Under {FLOOR:g} dB, expect wrong answers."
+    return f"The floor of {floor:g} dB is not met: {score}."
+
+
+def go_back(floor: float, spell: Spelling) -> str:
+    return (
+        f"Compile the float model in one call with {spell.floor.format(floor)}, and with "
+        "Stagewise's quantizer or none. That widens the layers to blame."
+    )
+
+
+def likeliest_cause(trial: Trial) -> list[str]:
+    """One sentence, if any rounding is to blame."""
+    simulation = Simulation(trial.converted.module)
+    layers = by_layer(simulation.roundings, simulation.units)
+    if not layers or not trial.worst:
+        return []
+    shares = Effects(simulation, trial.scorer, [trial.worst]).shares([*layers.values()])
+    layer = max(zip(shares, layers, strict=True), key=lambda pair: pair[0])[1]
+    return [f"The likeliest cause is the rounding of {_describe(layer, trial.fused.signature)}."]
 
 
 def _describe(layer: Node, signature: Signature) -> str:
     if layer.op != "placeholder":
         return f"{op_name(layer)} {origin_of(layer)}"
     name, reader = signature.inputs[inputs_of(layer.graph).index(layer)].name, layer
-    while reader.op != "call_function" and reader.users:
+    while reader.users and (reader is layer or reader.target in (QUANTIZE, DEQUANTIZE)):
         reader = next(iter(reader.users))
     return f"input {name}, which is read {origin_of(reader)}"
 
 
-def _remedy(trials: Sequence[Trial], spell: Spelling) -> str:
-    if working := [trial for trial in trials if trial.works]:
-        best = max(working, key=lambda trial: trial.sqnr)
-        schemes = best.quantizer.scheme, *best.quantizer.overrides.values()
-        has_float = not all(map(is_static_scheme, schemes))
+def remedy(quantizer: Quantizer, sqnr: float, floor: float, obstacle: str, spell: Spelling, spelt: bool = False) -> str:
+    """What the search came to. `obstacle` says why it does not suit the user's other options."""
+    what = spell.argument(quantizer)
+    if sqnr < floor:
+        return f"The best choice that was found, {what}, reaches only {sqnr:.1f} dB. {_RESCALE}"
+    if len(quantizer.overrides) > _MOST_SPELT and not spelt:
+        what = spell.floor.format(floor)
+    if obstacle:
         return (
-            f"Pass {spell(best.quantizer)}, which reaches {best.sqnr:.1f} dB on these samples"
-            f"{', though float layers are slow on a device' * has_float}."
+            f"With {what} it reaches {sqnr:.1f} dB on these samples, but then {obstacle}. "
+            f"Allow for that, or do as follows. {_RESCALE}"
         )
-    tried = "There is no wider scheme."
-    if best_effort := max(trials, key=lambda trial: trial.sqnr, default=None):
-        quantizer, sqnr = spell(best_effort.quantizer), best_effort.sqnr
-        if best_effort.obstacle and sqnr >= FLOOR:
-            return (
-                f"With {quantizer} it reaches {sqnr:.1f} dB on these samples, but then "
-                f"{best_effort.obstacle}. Allow for that, or do as follows. {_RESCALE}"
-            )
-        tried = f"The widest choice for this target, {quantizer}, reaches only {sqnr:.1f} dB."
-    return f"{tried} {_RESCALE}"
+    return f"Pass {what}, which reaches {sqnr:.1f} dB on these samples{_of_float(quantizer)}."
 
 
-_RESCALE = (
-    "Bring that layer's channels and samples to like sizes before the model rounds them, return "
-    "unlike results as separate outputs, or train with quantization (decompose's training=True)."
-)
+def _of_float(quantizer: Quantizer) -> str:
+    has_float = not all(SCHEMES[x].bits for x in (quantizer.scheme, *quantizer.overrides.values()))
+    return ", though float layers are slow on a device" * has_float
+
+
+def changes(found: Trial, what: str, values: Sequence[Any], spell: Spelling) -> str:
+    """Comments, and then the quantizer to paste. `values` has the figure before and after the
+    search, and the floor."""
+    macs = Counter[str]()
+    for node in found.converted.module.graph.nodes:
+        macs[scheme_of(node).name] += macs_of(node) if node.op == "call_function" else 0
+    shares = [f"{100 * macs[x] / macs.total():.0f} % in {x}" for x in SCHEMES if macs[x]]
+    before, after, floor = values
+    lines = [f"# For a floor of {floor:g}, {what} goes from {before:.4g} to {after:.4g}."]
+    lines += [f"# Products: {', '.join(shares)}."] * bool(shares)
+    return "\n".join([*lines, spell.pasted(found.quantizer)])

@@ -14,9 +14,9 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e, prepare_qat_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer as Pt2eQuantizer
-from tqdm import tqdm
 
 from stagewise.backends.support.errors import CompileError, StagewiseError, first_line
+from stagewise.backends.support.progress import progress
 from stagewise.backends.support.torch_private import pytree
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.reservoir import Reservoir
@@ -95,8 +95,7 @@ class Annotated(Stage):
         samples = as_samples(samples)
         watched = self._activation_observers()
         reservoir = (self.reservoir or Reservoir(self.module)).continued()
-        # `disable=None` shows the bar on a terminal only.
-        bar = tqdm(desc="calibrating", unit="batch", disable=None, leave=False)
+        bar = progress(None, "calibrating", "batch")
         count, calls = len(samples) if isinstance(samples, Collection) else None, 0
         with bar, self._calibrating(), torch.no_grad(), one_thread():
             for index, sample in enumerate(samples):

@@ -31,6 +31,8 @@ class Quantizer(pt2e.Quantizer):
         if overrides is not None and not isinstance(overrides, Mapping):
             raise CompileError("annotate", "overrides must map module paths or types to schemes.")
         self._scheme, self._overrides = scheme, dict(overrides or {})
+        #: If a shorthand made it to reach a floor: the one that was asked for.
+        self.widened_from: Quantizer | None = None
         for name in (scheme, *self._overrides.values()):
             if not isinstance(name, str) or name not in SCHEMES:
                 raise CompileError(
@@ -78,7 +80,8 @@ class Quantizer(pt2e.Quantizer):
             [key if isinstance(key, str) else [key.__module__, key.__qualname__], scheme]
             for key, scheme in self._overrides.items()
         ]
-        return {"scheme": self._scheme, "overrides": overrides}
+        earlier = {"widened_from": self.widened_from.to_data()} if self.widened_from else {}
+        return {"scheme": self._scheme, "overrides": overrides, **earlier}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Quantizer":
@@ -90,7 +93,9 @@ class Quantizer(pt2e.Quantizer):
             names = {"__module__": saved[0], "__qualname__": saved[1]}
             return type(saved[1].rpartition(".")[2], (nn.Module,), names)
 
-        return cls(data["scheme"], {key(saved): scheme for saved, scheme in data["overrides"]})
+        result = cls(data["scheme"], {key(saved): scheme for saved, scheme in data["overrides"]})
+        result.widened_from = data.get("widened_from") and cls.from_data(data["widened_from"])
+        return result
 
     def annotate(self, model: GraphModule) -> GraphModule:
         names = keep_given(model, assign_schemes(model, self._scheme, self._overrides))

@@ -14,6 +14,7 @@ from stagewise.compiler.accuracy.reference import Reference, reference_for
 from stagewise.compiler.accuracy.scores import Score
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.exact import note_exact_arguments
 from stagewise.compiler.convert.feedback import widen_around_feedback, widen_feedback
 from stagewise.compiler.convert.halves import store_halves
 from stagewise.compiler.convert.inputs import normalize_before_quantizing, scale_input_channels
@@ -61,7 +62,6 @@ _FROM_CALIBRATION = (
     fit_ranges_to_readers,
     keep_masked_results,
     equalize_channels,
-    correct_biases,
 )
 #: The rewrites that can leave an input or an output float, even under `quantized_io=True`.
 FLOAT_BOUNDARY = frozenset(
@@ -72,6 +72,8 @@ FLOAT_BOUNDARY = frozenset(
         keep_masked_results,
     )
 )
+#: They make up for the weights' rounding, so they change what the float graph computes.
+_FOR_ROUNDING = (correct_biases,)
 
 
 @dataclass(repr=False, eq=False)
@@ -111,6 +113,8 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     module_meta(module).training = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
     fired += run_rewrites("convert", module, _FROM_CALIBRATION, skip, annotated.reservoir)
+    note_exact_arguments(module)
+    fired += run_rewrites("convert", module, _FOR_ROUNDING, skip, annotated.reservoir)
     warn_of_lost_values(module)
     reference = reference_for(
         module, annotated.reservoir, annotated.signature, outlier_peaks(module)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from stagewise.backends.format.report import FloatOp, float_rows, sqnr_rows
-from stagewise.compiler.accuracy.reference import Reference
-from stagewise.compiler.accuracy.scores import Score, worst_score
+from stagewise.compiler.accuracy.replay import Replay
+from stagewise.compiler.accuracy.scores import Score, Scorer
 from stagewise.compiler.convert import Converted
 from stagewise.compiler.fuse import rewrites
 from stagewise.compiler.fuse.float_ops import float_nodes
@@ -38,9 +38,10 @@ class Fused(SavableStage):
 
     quantizer: Quantizer
     float_ops: list[FloatOp]
-    #: Of its worst output, against the float model on `reference`, which is not saved.
+    #: Of its worst output, against the float model.
     score: Score | None = None
-    reference: Reference | None = None
+    #: It has some of the calibration data, so it is not saved.
+    scorer: Scorer | None = None
 
     def _rows(self) -> list[tuple[str, str]]:
         return [
@@ -62,10 +63,9 @@ def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
     fired += Counter(to_expressions=len(in_float))
     float_ops = [op for node, op in listed if in_float.get(node, True)]
     module, reference = clone(module, own_tensors=False), converted.reference
-    score = converted.score or (worst_score(module, reference) if reference else None)
-    return Fused(
-        module, converted.signature, fired, converted.quantizer, float_ops, score, reference
-    )
+    scorer = reference and Scorer(Replay(module), reference)
+    score = converted.score or (scorer and scorer.worst())
+    return Fused(module, converted.signature, fired, converted.quantizer, float_ops, score, scorer)
 
 
 Converted.scorer = lambda converted: fuse(converted).score

@@ -41,6 +41,9 @@ class NodeMeta:
     converts: bool = False
     #: `convert` made it, and changed the next or the last layer's constants to take it back.
     is_added: bool = False
+    #: In a `Converted`: its arguments as they were before its constants were rounded, with
+    #: `...` for each activation.
+    exact_arguments: tuple[Any, ...] | None = None
     #: On an observer's node: which of that observer's calls it is, from 0.
     call: int = 0
     #: On the permute that reads a channels-last input, which must stay where it is.

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import stagewise.compiler as sw
 from stagewise.backends.support.errors import UsageError, warn
 from stagewise.backends.support.torch_private import pytree
 from stagewise.backends.targets import resolve_target
-from stagewise.compiler.advice import as_flags
+from stagewise.compiler.advice.spelling import FLAGS, as_flags
 from stagewise.compiler.capture.files import importer_of
 from stagewise.compiler.capture.paths import open_model
 from stagewise.compiler.resuming import LOWERING, given_lowering
@@ -76,7 +76,7 @@ def _subject(options: Any, data: Data) -> Any:
         raise UsageError(
             f"{path} is not quantized. Compile it to a .pte first, with --calibration."
         )
-    return run_checked(stage, (), None, spell=as_flags, target=options.target)
+    return run_checked(stage, (), None, spell=FLAGS, target=options.target)
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -143,7 +143,7 @@ def compile_(options: Any) -> Result:
         calibration=calibration,
         skip=options.skip,
         dump_dir=options.dump_dir,
-        spell=as_flags,
+        spell=FLAGS,
         **_lowering(options),
     )
     result.save(output)
@@ -195,6 +195,7 @@ def debug(options: Any) -> Result:
         target=options.target,
         skip=options.skip,
     )
+    report = replace(report, spell=FLAGS)
     if options.html:
         report.html(options.html)
     text = f"{report!r}\nWrote {options.html}." if options.html else repr(report)
@@ -223,7 +224,7 @@ def tune(options: Any) -> Result:
     text = f"{printed.getvalue()}# For stagewise compile: {as_flags(quantizer)}"
     if options.output:
         settings = {"calibration": calibration, "skip": options.skip, **_lowering(options)}
-        run_checked(stage, (), quantizer, spell=as_flags, **settings).save(options.output)
+        run_checked(stage, (), quantizer, spell=FLAGS, **settings).save(options.output)
         text += f"\n# Wrote {options.output}."
     return Result(
         text, json_text({"scheme": quantizer.scheme, "overrides": dict(quantizer.overrides)})

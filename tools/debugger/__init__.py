@@ -3,12 +3,20 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from stagewise.backends import CompileError, Program
-from stagewise.compiler.accuracy.scores import decibels_of
+from stagewise.backends.support.errors import holding_warnings, warn
+from stagewise.backends.support.progress import progress
+from stagewise.compiler.accuracy.scores import FLOOR, LIMIT, decibels_of
+from stagewise.compiler.floor import check_floor
+from stagewise.compiler.graph.quantized import rounds_activations
+from stagewise.tools.debugger.judging import Adviser, judged
+from stagewise.tools.debugger.unrounded import unrounded, with_real_outputs
+from stagewise.tools.tracing.graphs import GraphRunner
 from stagewise.compiler.capture.paths import is_path
 from stagewise.compiler.capture.ties import Ties
 from stagewise.compiler.graph.layers import passes_values_on
@@ -16,7 +24,7 @@ from stagewise.compiler.load import loaded
 from stagewise.compiler.shorthands import run_stages
 from stagewise.compiler.stage import Stage, stage_name
 from stagewise.tools.debugger.contracts import first_mismatch
-from stagewise.tools.debugger.errors import ErrorMeter, OwnError
+from stagewise.tools.debugger.errors import OwnError, own_errors
 from stagewise.tools.debugger.layers import fused_layers
 from stagewise.tools.debugger.measurements import Histogram, Layer
 from stagewise.tools.debugger.report import Diagnosis
@@ -44,17 +52,24 @@ def debug(
     dynamic_shapes: Any = None,
     state: Ties | None = None,
     target: str = "host",
+    min_sqnr: float = FLOOR,
+    allow_float: bool = True,
     skip: Collection[str] = (),
 ) -> Diagnosis:
     """Run every stage, check each against the one before, and find what each layer's error costs.
 
-    The errors are measured on `samples`, or else on some of the calibration data.
+    The errors are measured on `samples`, or else on some of the calibration data. It studies
+    the quantizer as given, int8 by default, and under `min_sqnr` tries a remedy.
     """
+    check_floor("debug", min_sqnr)
     check_is_float("debug", model := loaded(model))
     calibration = reusable(calibration)
     options = {"calibration": calibration, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
     options["state"] = state
-    results = list(run_stages(model, inputs, quantizer, target=target, skip=skip, **options))
+    with holding_warnings(given_on_error=True) as warnings:
+        results = list(run_stages(model, inputs, quantizer, target=target, skip=skip, **options))
+    for message in warnings:
+        warn(message)
     decomposed, _, converted, fused, _, program = results
     given = calibration if samples is None else samples
     if given is None:
@@ -63,43 +78,60 @@ def debug(
     if samples is None:
         calls = subsample(calls, _DEFAULT_SAMPLES, decomposed)
 
-    meter, run = ErrorMeter(decomposed, converted, fused, len(calls)), ProgramRunner(program)
+    came_quantized = rounds_activations(decomposed.module.graph)
+    own_calls = calls if samples is not None or came_quantized or not fused.scorer else None
+    trial = judged(decomposed, converted, fused, program, own_calls)
+    windows = trial.scorer.reference.thorough.windows
+
+    run_float, run = GraphRunner(*unrounded(decomposed)), ProgramRunner(program)
     so_far: dict[str, Noise] = defaultdict(Noise)
-    overall = Noise()
-    for call in calls:
-        exact, actual = meter.add(call), run(call)
+    for call in progress(calls, "comparing layers", "call"):
+        with torch.no_grad():
+            exact, actual = run_float(call), run(call)
         for key, traced in actual.by_key.items():
             if pair := traced.beside(exact.by_key.get(key)):
                 so_far[key].add(*reversed(pair))
-        for pair in zip(exact.outputs, actual.outputs, strict=True):
-            overall.add(*pair)
+    keys = {each.key for each in fused_layers(fused)}
+    shown = windows if own_calls else windows[:_DEFAULT_SAMPLES]
+    errors = own_errors(with_real_outputs(converted)[0], keys, shown, trial.scorer, trial.worst)
 
     layers, seconds = [], _seconds(program, calls[0])
     for each in fused_layers(fused):
         if passes_values_on(each.node) and each.key not in so_far:
             continue  # `lower` folded it away.
-        measured = meter.errors[each.key]
-        own = OwnError() if passes_values_on(each.node) else measured
+        own = errors[each.key]
         layers.append(
             Layer(
                 *(each.name, each.op, each.origin.path, each.origin.source, each.scheme),
-                own_sqnr=own.noise.sqnr,
-                effect_sqnr=decibels_of(meter.signal, own.effect),
+                own_sqnr=own.sqnr,
+                effect_sqnr=decibels_of(1, own.effect),
                 sqnr=so_far[each.key].sqnr if each.key in so_far else math.nan,
                 clipped=own.clipped / max(own.count, 1),
                 macs=each.macs,
                 weight_bytes=each.weight_bytes,
                 output_bytes=each.output_bytes,
                 seconds=seconds[each.key],
-                weight_share=own.weight_effect / (own.weight_effect + own.result_effect or 1),
-                histogram=_histogram(measured),
+                weight_share=own.weight_share,
+                histogram=_histogram(own),
             )
         )
     # A model that passes its state around takes other arguments; `decompose` has checked it.
     source = decomposed if state or is_path(model) else model
     mismatch = first_mismatch(source, results, calls[: 2 if program.report.macs < _LARGE else 1])
     stages = {stage_name(result): result for result in results}
-    return Diagnosis(layers, overall.sqnr, mismatch, stages, count_samples(calls))
+    score = trial.worst and trial.worst.score
+    if score and samples is not None:
+        score = replace(score, samples=(score.samples or "these samples").replace("calibration ", ""))
+    is_exact = not score or score.sqnr >= LIMIT
+    count = count_samples([call.inputs for window in windows for call in window.calls])
+    sqnr = math.inf if not score or is_exact else score.sqnr
+    report = Diagnosis(layers, sqnr, mismatch, stages, count, score, min_sqnr, warnings)
+    if report.holds or mismatch:
+        return report
+    given = None if samples is None else calls
+    adviser = Adviser(decomposed, calibration, given, target, skip, allow_float)
+    is_clipped = bool(report.worst and report.worst.is_clipped)
+    return replace(report, remedy=adviser.remedy(trial, min_sqnr, is_clipped))
 
 
 def check_is_float(stage: str, model: Any) -> None:

@@ -29,9 +29,9 @@ class Layer:
     path: str
     source: str
     scheme: str
-    #: Its result, given the float model's exact inputs: the error that it adds by itself.
+    #: The error that it adds by itself, against its result.
     own_sqnr: float
-    #: The model's outputs if that were the only error, to first order.
+    #: Its share of the judged output's noise. The layers' shares add up to that noise.
     effect_sqnr: float
     #: Its result in the program: the error so far.
     sqnr: float
@@ -59,12 +59,15 @@ class Layer:
             (self.seconds, f"{self.seconds * 1e6:,.1f}"),
         ]
 
+    @property
+    def is_clipped(self) -> bool:
+        return self.clipped > _MUCH_CLIPPING
+
     def advice(self) -> str:
-        if self.clipped > _MUCH_CLIPPING:
+        """Where its error comes from. The diagnosis has the remedy, which was tried."""
+        if self.is_clipped:
             cause = f"Its range clips {self.clipped:.1%} of its values"
             return f"{cause}: calibrate on data more like these samples."
         if self.op == "input":
-            return "That is the input's rounding: give the layers that read it 'int16x8'."
-        if self.weight_share > 0.5:
-            return "Most is its weights' rounding: give it 'float', or train with training=True."
-        return "Most is its result's rounding: give it and its readers 'int16x8', or call tune."
+            return "That is the input's rounding."
+        return f"Most is the rounding of its {'weights' if self.weight_share > 0.5 else 'result'}."
