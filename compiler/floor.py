@@ -82,7 +82,9 @@ class Floor:
             except CompileError as error:
                 obstacle = error.cause.splitlines()[0].split(". ")[0].rstrip(".:")
         if not (widens and holds and not obstacle):
-            remedy = advice.remedy(found.quantizer, found.least_sqnr(floor), floor, obstacle, self.spell)
+            remedy = advice.remedy(
+                found.quantizer, found.least_sqnr(floor), floor, obstacle, self.spell
+            )
             return self._short(first, [*cause(first), remedy]), None
         found.quantizer.widened_from = first.quantizer
         figures = first.least_sqnr(floor), found.sqnr, floor
@@ -97,7 +99,7 @@ class Floor:
     def _short(self, trial: Trial, lines: list[str]) -> Trial:
         """A floor that the user gave is a requirement. The default only warns."""
         fused = self._given(trial).fused
-        scores = fused.score, fused.scorer and fused.scorer.worst(self.sqnr)
+        scores = fused.score, fused.scorer.worst(self.sqnr) if fused.scorer else None
         score = min(filter(None, scores), key=lambda each: each.sqnr)
         message = "\n".join([advice.inaccurate(score, self.sqnr), *lines])
         if self.min_sqnr is not None:

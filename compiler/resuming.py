@@ -62,7 +62,11 @@ def resumed(
     if isinstance(stage, Lowered):
         if quantizer is not None or given_lowering(options):
             raise CompileError("compile", f"a {name} takes no more options. Go on from its Fused.")
-    elif quantizer not in (None, used := vars(stage)["quantizer"], getattr(used, "widened_from", None)):
+    elif quantizer not in (
+        None,
+        used := vars(stage)["quantizer"],
+        getattr(used, "widened_from", None),
+    ):
         raise CompileError(
             "fuse",
             f"the model was converted with {used!r}, but got a different quantizer, "

@@ -150,7 +150,7 @@ def run_checked(
             if isinstance(result, Fused):
                 break
         # A `Converted` has the score of its integer ops.
-        fused = fuse(result, skip=skip) if result is converted else result
+        fused = fuse(result, skip=skip) if isinstance(result, Converted) else result
     if not isinstance(fused, Fused):
         for message in held:
             warn(message)

@@ -50,7 +50,9 @@ def tune(
     capturing = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "state": state}
     (decomposed,) = run_stages(model, inputs, last=Decomposed, skip=skip, **capturing)
     if calibration is None or decomposed.training:
-        raise CompileError("tune", "it needs calibration samples, and a model that is not training.")
+        raise CompileError(
+            "tune", "it needs calibration samples, and a model that is not training."
+        )
     signature, reference = decomposed.signature, None
     if samples is not None:
         calls = (as_inputs(signature, x) for x in calls_of(signature, samples, "tune"))

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from stagewise.backends.ops.softmax import MASKED
-from stagewise.compiler.accuracy.parts import Part
 from stagewise.compiler.accuracy.reference import LEAST_SHARE, Reference, Selection
 from stagewise.compiler.accuracy.reservoir import Call, Level, Window
 
@@ -99,14 +98,14 @@ class Scorer:
             worst = worst_of(self.findings(selection))
             if worst is None or worst.sqnr >= floor + _DOUBTFUL:
                 break
-        return worst and replace(worst.score, sqnr=round(worst.sqnr, 1))
+        return replace(worst.score, sqnr=round(worst.sqnr, 1)) if worst else None
 
     def findings(self, selection: Selection | None = None) -> list[Finding]:
         selection = selection or self.reference.thorough
         for window, call in self._runner.calls(set(selection.windows) - self._sums.keys()):
             sums = self._sums.setdefault(window, [{} for _ in call.outputs])
             self._add(sums, call, self._runner.outputs(call))
-        typical, found = set(selection.typical), []
+        typical, found = set(selection.typical), list[Finding]()
         for index in range(len(self.reference.parts)):
             by_level = defaultdict[Level | None, list[Tensor]](list)
             for window in selection.windows:

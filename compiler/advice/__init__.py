@@ -70,7 +70,7 @@ def go_back(floor: float, spell: Spelling) -> str:
 def likeliest_cause(trial: Trial) -> list[str]:
     """One sentence, if any rounding is to blame."""
     simulation = Simulation(trial.converted.module)
-    layers = by_layer(simulation.roundings, simulation.units)
+    layers = by_layer(simulation.module, simulation.roundings, simulation.units)
     if not layers or not trial.worst:
         return []
     shares = Effects(simulation, trial.scorer, [trial.worst]).shares([*layers.values()])
@@ -87,7 +87,14 @@ def _describe(layer: Node, signature: Signature) -> str:
     return f"input {name}, which is read {origin_of(reader)}"
 
 
-def remedy(quantizer: Quantizer, sqnr: float, floor: float, obstacle: str, spell: Spelling, spelt: bool = False) -> str:
+def remedy(
+    quantizer: Quantizer,
+    sqnr: float,
+    floor: float,
+    obstacle: str,
+    spell: Spelling,
+    spelt: bool = False,
+) -> str:
     """What the search came to. `obstacle` says why it does not suit the user's other options."""
     what = spell.argument(quantizer)
     if sqnr < floor:

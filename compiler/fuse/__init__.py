@@ -63,8 +63,8 @@ def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
     fired += Counter(to_expressions=len(in_float))
     float_ops = [op for node, op in listed if in_float.get(node, True)]
     module, reference = clone(module, own_tensors=False), converted.reference
-    scorer = reference and Scorer(Replay(module), reference)
-    score = converted.score or (scorer and scorer.worst())
+    scorer = Scorer(Replay(module), reference) if reference else None
+    score = converted.score or (scorer.worst() if scorer else None)
     return Fused(module, converted.signature, fired, converted.quantizer, float_ops, score, scorer)
 
 

@@ -17,7 +17,8 @@ from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.widening.effects import Effects, call_work
-from stagewise.compiler.widening.plans import Planner, joined, quantizer_for
+from stagewise.compiler.widening.overrides import quantizer_for
+from stagewise.compiler.widening.plans import Planner, joined
 from stagewise.compiler.widening.roundings import Plan
 from stagewise.compiler.widening.simulation import Simulation
 from stagewise.compiler.widening.trials import Trial
@@ -123,15 +124,17 @@ class Search:
                 plan = known.plan(goal, False)
                 if plan is None and self.allows_float and not holds:
                     plan = known.plan(goal, True)
-                if plan is None or (built := self._built(plan, trial)) is None:
+                if plan is None:
                     break
+                built = self._built(plan, trial)
                 best, trial = max(best, built, key=lambda x: x.least_sqnr(floor)), built
                 bar.update()
                 is_safe = all(x.sqnr - _margin(x) / 2 >= floor for x in trial.findings)
                 if (is_safe or holds) and best.least_sqnr(floor) >= floor:
                     break
-            for each in self._last_resorts(trial, lambda: best.least_sqnr(floor) >= floor):
-                best = max(best, each, key=lambda x: x.least_sqnr(floor))
+            resorts = self._last_resorts(trial)
+            while best.least_sqnr(floor) < floor and (resort := next(resorts, None)):
+                best = max(best, resort, key=lambda x: x.least_sqnr(floor))
                 bar.update()
         return best
 
@@ -153,8 +156,9 @@ class Search:
             for allows_float in (False, True)[: 1 + self.allows_float]:
                 if best[1] < floor and trial.worst:
                     trial = self._bisected(trial, allows_float, measured)
-            for each in self._last_resorts(trial, lambda: best[1] >= floor):
-                measured(each)
+            resorts = self._last_resorts(trial)
+            while best[1] < floor and (built := next(resorts, None)):
+                measured(built)
         return best
 
     def _bisected(self, trial: Trial, allows_float: bool, meets: Callable[[Trial], bool]) -> Trial:
@@ -166,7 +170,7 @@ class Search:
 
         def is_enough(count: int) -> bool:
             nonlocal last
-            last = self._built(joined(planner.present, moves[:count]), trial) or trial
+            last = self._built(joined(planner.present, moves[:count]), trial)
             return meets(last)
 
         guess = next((n for n, noise in enumerate(noises) if noise <= noises[0] / 2), len(moves))
@@ -174,19 +178,18 @@ class Search:
             _least(is_enough, guess, len(moves))
         return last
 
-    def _last_resorts(self, trial: Trial, is_done: Callable[[], bool]) -> Iterator[Trial]:
+    def _last_resorts(self, trial: Trial) -> Iterator[Trial]:
         """For errors that the simulation does not have, such as those inside a recurrence."""
         for allows_float, only_inexact in ((False, False), (True, True), (True, False)):
-            if is_done() or (allows_float and not self.allows_float):
+            if allows_float and not self.allows_float:
                 return
             units = Simulation(trial.converted.module).units.values()
-            plan = Planner(units, self.costs, allows_float).widest(only_inexact)
-            if built := self._built(plan, trial):
-                yield (trial := built)
+            planner = Planner(units, self.costs, allows_float)
+            if (plan := planner.widest(only_inexact)) != planner.present:
+                yield (trial := self._built(plan, trial))
 
-    def _built(self, plan: Plan, before: Trial) -> Trial | None:
-        quantizer = quantizer_for(plan, before.quantizer, self.decomposed.module)
-        return None if quantizer == before.quantizer else self.build(quantizer)
+    def _built(self, plan: Plan, before: Trial) -> Trial:
+        return self.build(quantizer_for(plan, before.quantizer, self.decomposed.module))
 
 
 def _least(meets: Callable[[int], bool], guess: int, last: int) -> int:

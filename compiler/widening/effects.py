@@ -8,7 +8,8 @@ roundings, as slopes of the float model do only while errors are small.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,7 +50,7 @@ class Effects:
             finding.scope: finding.noise / noise
             for finding in findings
             if finding.score.agreement is None
-            and 0 < (noise := _noise(scorer, finding, sum(self.runs, []))) < math.inf
+            and 0 < (noise := _noise(scorer, finding, chain(*self.runs))) < math.inf
         }
         self._energies = torch.zeros(len(self._index), 2, dtype=torch.float64)
         # A row for each direction, and a column for each rounding.
@@ -140,7 +141,7 @@ def call_work(simulation: Simulation) -> float:
     return work_of(simulation.module) + _NODE * len(simulation.graph.nodes)
 
 
-def _noise(scorer: Scorer, finding: Finding, windows: Sequence[Window]) -> float:
+def _noise(scorer: Scorer, finding: Finding, windows: Iterable[Window]) -> float:
     return sum(scorer.noise(window, finding.scope) for window in windows)
 
 
@@ -163,7 +164,7 @@ def _noisiest(
         share = sum(_noise(scorer, x, run) / total * x.noise for x, total in pairs)
         return math.inf if math.isnan(share) else share
 
-    chosen, left = [], _WORK / call_work(simulation)
+    chosen, left = list[list[Window]](), _WORK / call_work(simulation)
     for run in sorted(runs, key=noise, reverse=True)[:_MOST_RUNS]:
         if left > 0 or len(chosen) < _LEAST_RUNS:
             chosen.append(run)

@@ -2,15 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from torch.fx import GraphModule
-
-from stagewise.backends.ops.declaration import CLAMPS, Role, Tolerance
+from stagewise.backends.ops.declaration import Role, Tolerance
 from stagewise.backends.ops.match import upper_bound
 from stagewise.backends.targets.declaration import Costs
-from stagewise.compiler.annotate.overrides import assign_schemes
-from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.graph.costs import macs_of
 from stagewise.compiler.graph.meta import scheme_of
 from stagewise.compiler.graph.nodes import value_of
@@ -139,37 +135,3 @@ def _takes(unit: Unit, scheme: Scheme) -> bool:
 
 def joined(plan: Plan, moves: Sequence[Plan]) -> Plan:
     return dict(plan) | {path: name for move in moves for path, name in move.items()}
-
-
-def quantizer_for(plan: Plan, base: Quantizer, model: GraphModule) -> Quantizer:
-    """`base`, with the overrides that give each module of the float `model` its planned scheme.
-    An override covers all inside its module, so the layers there that stay behind are named too."""
-
-    def schemes(quantizer: Quantizer) -> dict[str, str]:
-        found = assign_schemes(model, quantizer.scheme, quantizer.overrides)
-        # A module's other ops speak for it, since a clamp follows the layer before it.
-        ranked = sorted(found, key=lambda node: node.target not in CLAMPS)
-        return {origin_of(node).path: found[node] for node in ranked}
-
-    before = schemes(base)
-    wanted = {x: plan.get(x, name) for x, name in before.items() if x in plan or name == "float"}
-    names: Collection[str] = set(wanted.values())
-    if len(names) == 1:
-        return Quantizer(*names)
-    quantizer = Quantizer(wanted.get("", base.scheme), base.overrides)
-    while wrong := [x for x, name in schemes(quantizer).items() if wanted.get(x, name) != name]:
-        depth = min(map(_depth, wrong))
-        added = {x: wanted[x] for x in wrong if _depth(x) == depth}
-        if added.items() <= quantizer.overrides.items():
-            # A module inside one that calls it has another scheme than that caller gives it.
-            added = {x: wanted[x] for x in wrong}
-        if added.items() <= quantizer.overrides.items():
-            break
-        quantizer = Quantizer(quantizer.scheme, {**quantizer.overrides, **added})
-    order = {path: n for n, path in enumerate(before)}
-    ranked = sorted(quantizer.overrides.items(), key=lambda pair: order.get(pair[0], -1))  # type: ignore[arg-type]
-    return Quantizer(quantizer.scheme, dict(ranked))
-
-
-def _depth(path: str) -> int:
-    return path.count(".") + bool(path)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from stagewise.backends.ops import moves_data
 from stagewise.backends.ops.declaration import CLAMPS, Role
@@ -81,8 +81,8 @@ def _has_weights(pattern: Pattern) -> bool:
     return any(pattern.operands(Role.WEIGHT))
 
 
-def roundings_of(graph: Graph, units: Mapping[Node, Unit]) -> list[Rounding]:
-    reads = {write: read for read, write in state_nodes(graph.owning_module)}
+def roundings_of(module: GraphModule, units: Mapping[Node, Unit]) -> list[Rounding]:
+    reads = {write: read for read, write in state_nodes(module)}
 
     def paths_of(node: Node) -> frozenset[str]:
         return units[node].paths if node in units else frozenset()
@@ -97,8 +97,8 @@ def roundings_of(graph: Graph, units: Mapping[Node, Unit]) -> list[Rounding]:
                 seen.update(new)
         return frozenset(found)
 
-    found = []
-    for node in graph.nodes:
+    found: list[Rounding] = []
+    for node in module.graph.nodes:
         qparams = qparams_of(node, DEQUANTIZE)
         if qparams and calls(node.args[0], QUANTIZE) and not is_static(node):
             before = paths_of(node.all_input_nodes[0].all_input_nodes[0])
@@ -114,13 +114,12 @@ def roundings_of(graph: Graph, units: Mapping[Node, Unit]) -> list[Rounding]:
 
 
 def by_layer(
-    roundings: Iterable[Rounding], units: Mapping[Node, Unit]
+    module: GraphModule, roundings: Iterable[Rounding], units: Mapping[Node, Unit]
 ) -> dict[Node, list[Rounding]]:
     """A value's roundings count for the layer that makes it, wherever it has been moved since."""
-    writes: dict[Node, Node] = {}
+    writes = dict(state_nodes(module))
     found = defaultdict[Node, list[Rounding]](list)
     for rounding in roundings:
-        writes = writes or dict(state_nodes(rounding.node.graph.owning_module))
         node, seen = rounding.node, set()
         while node not in seen:
             seen.add(node)

@@ -14,11 +14,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from stagewise.backends.ops import float_forms
-from stagewise.backends.support.torch_private import pytree
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.reservoir import Call, Window
 from stagewise.compiler.graph.meta import meta
-from stagewise.compiler.graph.modules import flat_inputs
 from stagewise.compiler.graph.nodes import calls, is_static
 from stagewise.compiler.graph.quantized import QUANTIZE, qparams_of
 from stagewise.compiler.graph.state import is_state
@@ -32,7 +30,7 @@ class Simulation(Replay):
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
         self.units = units_of(module.graph)
-        self.roundings = roundings_of(module.graph, self.units)
+        self.roundings = roundings_of(module, self.units)
         self.choose: Choice = lambda rounding, exact, rounded: rounded()
         #: Sees each node's arguments.
         self.watch: Callable[[Node, Any], None] = lambda node, args: None
@@ -61,6 +59,7 @@ class Simulation(Replay):
             if node not in self._constants:
                 self._constants[node] = super().run_node(node)
             return self._constants[node]
+        args: Any
         args, kwargs = map_arg((node.args, node.kwargs), lambda x: self._operand(x, node))
         if is_state(node):
             if args:

@@ -20,7 +20,10 @@ def told(function, *args, **options):
     return result, message
 
 
-def compile_on(model, data, quantizer=None, **options):
+INT8 = sw.Quantizer()
+
+
+def compile_on(model, data, quantizer=INT8, **options):
     return sw.compile(model, (data[:1],), quantizer, calibration=data, **options)
 
 
@@ -96,8 +99,8 @@ def test_firmware_is_told_what_float_costs():
 
 def test_every_shorthand_warns_once_and_a_saved_stage_keeps_the_figure(raw_features, tmp_path):
     model, data = raw_features
-    told(sw.quantize_pt2, model, (data[:1],), calibration=data)
-    converted, message = told(sw.convert_pt2, model, (data[:1],), calibration=data)
+    told(sw.quantize_pt2, model, (data[:1],), INT8, calibration=data)
+    converted, message = told(sw.convert_pt2, model, (data[:1],), INT8, calibration=data)
     converted.save(tmp_path / "converted.pt2")
     program, resumed = told(sw.compile, sw.load(tmp_path / "converted.pt2"), ())
     assert resumed.splitlines()[0] == message.splitlines()[0]
@@ -106,7 +109,7 @@ def test_every_shorthand_warns_once_and_a_saved_stage_keeps_the_figure(raw_featu
 
 def test_data_that_can_be_read_only_once_is_enough(raw_features):
     model, data = raw_features
-    _, message = told(sw.compile, model, (data[:1],), calibration=iter(data.split(1)))
+    _, message = told(sw.compile, model, (data[:1],), INT8, calibration=iter(data.split(1)))
     assert compile_on(model, data, advised(message)).report.sqnr > 20
 
 

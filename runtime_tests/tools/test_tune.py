@@ -34,7 +34,7 @@ def quality(model, quantizer, calibration, unseen):
 def test_it_moves_just_the_layers_around_the_fault_and_prints_code(case, capsys):
     model, data, unseen = case
     with pytest.warns(sw.CompileWarning, match="inaccurate"):
-        assert quality(model, None, data, unseen) < 15
+        assert quality(model, sw.Quantizer(), data, unseen) < 15
     quantizer = tools.tune(model, (data[:1],), calibration=iter([data]), min_sqnr=25)
     assert quantizer == sw.Quantizer(overrides={"0.layers.2": "int16x8", "0.layers.3": "int16x8"})
     assert quality(model, quantizer, data, unseen) > 25
@@ -52,9 +52,11 @@ def test_a_floor_that_int8_meets_moves_nothing(case):
 def test_a_high_floor_needs_float_and_says_so_without_it(case):
     model, data, unseen = case
     quantizer = tools.tune(model, (data[:1],), calibration=data, min_sqnr=48)
-    assert "'float'" in repr(quantizer) and quality(model, quantizer, data, unseen) > 48
+    assert "'float'" not in repr(quantizer) and quality(model, quantizer, data, unseen) > 48
+    quantizer = tools.tune(model, (data[:1],), calibration=data, min_sqnr=70)
+    assert "'float'" in repr(quantizer) and quality(model, quantizer, data, unseen) > 70
     with pytest.raises(
-        sw.CompileError, match=r"(?s)cannot be met without float.*at most \d.*int16x8"
+        sw.CompileError, match=r"(?s)cannot be met without float.*at most \d.*int16"
     ):
         tools.tune(model, (data[:1],), calibration=data, min_sqnr=70, allow_float=False)
     with pytest.raises(sw.CompileError, match="the floor of 300 cannot be met"):

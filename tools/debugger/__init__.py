@@ -12,25 +12,25 @@ from stagewise.backends import CompileError, Program
 from stagewise.backends.support.errors import holding_warnings, warn
 from stagewise.backends.support.progress import progress
 from stagewise.compiler.accuracy.scores import FLOOR, LIMIT, decibels_of
-from stagewise.compiler.floor import check_floor
-from stagewise.compiler.graph.quantized import rounds_activations
-from stagewise.tools.debugger.judging import Adviser, judged
-from stagewise.tools.debugger.unrounded import unrounded, with_real_outputs
-from stagewise.tools.tracing.graphs import GraphRunner
 from stagewise.compiler.capture.paths import is_path
 from stagewise.compiler.capture.ties import Ties
+from stagewise.compiler.floor import check_floor
 from stagewise.compiler.graph.layers import passes_values_on
+from stagewise.compiler.graph.quantized import rounds_activations
 from stagewise.compiler.load import loaded
 from stagewise.compiler.shorthands import run_stages
 from stagewise.compiler.stage import Stage, stage_name
 from stagewise.tools.debugger.contracts import first_mismatch
 from stagewise.tools.debugger.errors import OwnError, own_errors
+from stagewise.tools.debugger.judging import Adviser, judged
 from stagewise.tools.debugger.layers import fused_layers
 from stagewise.tools.debugger.measurements import Histogram, Layer
 from stagewise.tools.debugger.report import Diagnosis
+from stagewise.tools.debugger.unrounded import unrounded, with_real_outputs
 from stagewise.tools.noise import Noise
 from stagewise.tools.profile import layer_times, record_etdump
 from stagewise.tools.samples import Call, as_inputs, calls_of, count_samples, reusable, subsample
+from stagewise.tools.tracing.graphs import GraphRunner
 from stagewise.tools.tracing.programs import ProgramRunner
 
 #: Without `samples`, errors are measured on this many calibration samples, evenly spread.
@@ -119,9 +119,11 @@ def debug(
     source = decomposed if state or is_path(model) else model
     mismatch = first_mismatch(source, results, calls[: 2 if program.report.macs < _LARGE else 1])
     stages = {stage_name(result): result for result in results}
-    score = trial.worst and trial.worst.score
+    score = trial.worst.score if trial.worst else None
     if score and samples is not None:
-        score = replace(score, samples=(score.samples or "these samples").replace("calibration ", ""))
+        score = replace(
+            score, samples=(score.samples or "these samples").replace("calibration ", "")
+        )
     is_exact = not score or score.sqnr >= LIMIT
     count = count_samples([call.inputs for window in windows for call in window.calls])
     sqnr = math.inf if not score or is_exact else score.sqnr

@@ -52,7 +52,9 @@ def own_errors(
     """By the key of each layer's result. Its effect is on what `worst` judges."""
     simulation, errors = Simulation(converted), defaultdict[str, OwnError](OwnError)
     groups = defaultdict[str, list[Rounding]](list)
-    for layer, roundings in by_layer(simulation.roundings, simulation.units).items():
+    for layer, roundings in by_layer(
+        simulation.module, simulation.roundings, simulation.units
+    ).items():
         last = simulation.units[layer].nodes[-1] if layer in simulation.units else layer
         groups[_key_from(last, keys)] += roundings
     if worst:
@@ -86,7 +88,9 @@ def _measure(
     picks = _KEPT // sum(len(window.calls) for window in windows) + 1
     random = torch.Generator().manual_seed(0)
 
-    def note(rounding: Rounding, exact: Callable[[], Tensor], rounded: Callable[[], Tensor]) -> Tensor:
+    def note(
+        rounding: Rounding, exact: Callable[[], Tensor], rounded: Callable[[], Tensor]
+    ) -> Tensor:
         result = rounded()
         if rounding in firsts:
             error, wanted, origin = owners[rounding], exact(), origin_of(rounding.node)
@@ -110,7 +114,8 @@ def _note_range(error: OwnError, qparams: QuantParams, values: Tensor, where: Te
     if qparams != error.qparams:
         return
     low, high = (
-        (end - qparams.zero_point) * qparams.scale for end in (qparams.low - 0.5, qparams.high + 0.5)
+        (end - qparams.zero_point) * qparams.scale
+        for end in (qparams.low - 0.5, qparams.high + 0.5)
     )
     least, most = values.aminmax()
     error.count += values.numel()

@@ -95,6 +95,8 @@ class Adviser:
         build = builder(self.decomposed, self.calibration, self.skip, reference)
         if not isinstance(first.quantizer, Quantizer):
             first = build(Quantizer(own_scheme(self.decomposed.module.graph)))
-        search = Search(self.decomposed, build, resolve_target(self.target).costs, self.allows_float)
+        search = Search(
+            self.decomposed, build, resolve_target(self.target).costs, self.allows_float
+        )
         found = first if first.least_sqnr(floor) >= floor else search.for_sqnr(first, floor)
         return Remedy("", found.quantizer, found.least_sqnr(floor))

@@ -10,9 +10,9 @@ from stagewise.backends.support import files
 from stagewise.backends.support.tables import columns
 from stagewise.compiler.accuracy.scores import FLOOR, Score
 from stagewise.compiler.advice.spelling import PYTHON, Spelling
-from stagewise.tools.debugger.judging import Remedy
 from stagewise.compiler.graph.quantized import rounds_activations
 from stagewise.tools.debugger.contracts import StageMismatch
+from stagewise.tools.debugger.judging import Remedy
 from stagewise.tools.debugger.measurements import Layer
 from stagewise.tools.debugger.page import page
 from stagewise.tools.formatting import decibels, json_text
