@@ -15,7 +15,7 @@ from stagewise.compiler import advice
 from stagewise.compiler.advice.spelling import PYTHON, Spelling
 from stagewise.compiler.annotate import Annotated, annotate
 from stagewise.compiler.capture.ties import Ties
-from stagewise.compiler.convert import Converted, convert
+from stagewise.compiler.convert import FLOAT_BOUNDARY, Converted, convert
 from stagewise.compiler.decompose import Decomposed, decompose
 from stagewise.compiler.floor import Floor, check_floor
 from stagewise.compiler.fuse import Fused, fuse
@@ -137,6 +137,9 @@ def run_checked(
     if not isinstance(model := loaded(model), Stage):
         model, inputs = next(run_stages(model, inputs, skip=skip, **options)), ()
         options = lowering
+    if lowering.get("quantized_io") and isinstance(model, Decomposed | Annotated):
+        # The user's C reads and writes integers, so there the layers are widened instead.
+        skip = check_skip("compile", skip) | FLOAT_BOUNDARY
     decomposed = model if isinstance(model, Decomposed) else None
     if decomposed:
         calibration = rereadable(calibration, decomposed.signature)
