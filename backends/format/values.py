@@ -14,6 +14,15 @@ from stagewise.backends.support.arithmetic import QuantParams
 GAINS_PER_OCTAVE = 8
 
 
+def compact_gains(factors: Tensor) -> tuple[int | tuple[int, ...], tuple[float, ...]] | None:
+    """`ValueMapping.gains`, for factors that broadcast over a tensor."""
+    if bool((factors == 1).all()):
+        return None
+    axes = [axis for axis in range(-factors.dim(), 0) if factors.shape[axis] > 1] or [-1]
+    where = axes[0] if len(axes) == 1 else tuple(factors.shape[axes[0] :])
+    return where, tuple(factors.flatten().tolist())
+
+
 @dataclass(frozen=True, kw_only=True)
 class ValueMapping:
     #: The model's tensor that this one equals, or None for an intermediate result. It is named
@@ -22,7 +31,8 @@ class ValueMapping:
     #: Axis `i` of this tensor is axis `axes[i]` of that one; None for the same order.
     axes: tuple[int, ...] | None = None
     #: An axis of that tensor, from its end, and the factor by which each channel is larger here.
-    gains: tuple[int, tuple[float, ...]] | None = None
+    #: Where the factors vary along several axes, as over heads, their shape is in the axis's place.
+    gains: tuple[int | tuple[int, ...], tuple[float, ...]] | None = None
     #: An axis of that tensor, from its end, and which channels along it this one has.
     kept: tuple[int, tuple[bool, ...]] | None = None
     #: Whether it has that tensor's values in order, but in another shape.
@@ -42,11 +52,11 @@ class ValueMapping:
             stored = whole.index_put_((torch.tensor(mask),), stored.movedim(axis, 0)).movedim(
                 0, axis
             )
-        return stored / self._factors() if self.gains else stored
+        return stored / self.factors() if self.gains else stored
 
     def from_model(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         """The inverse: what a stage that stores this value as `dtype` would hold."""
-        tensor = tensor * self._factors() if self.gains else tensor
+        tensor = tensor * self.factors() if self.gains else tensor
         if self.kept:
             tensor = tensor.index_select(self.kept[0], torch.tensor(self.kept[1]).nonzero()[:, 0])
         tensor = tensor.permute(self.axes).contiguous() if self.axes else tensor
@@ -60,10 +70,11 @@ class ValueMapping:
             torch.tensor(self.kept[1]).reshape(-1, *[1] * (-1 - self.kept[0])), other
         )
 
-    def _factors(self) -> Tensor:
-        assert self.gains
-        axis, factors = self.gains
-        return torch.tensor(factors).reshape(-1, *[1] * (-1 - axis))
+    def factors(self) -> Tensor:
+        """The gains, shaped to broadcast over the model's tensor."""
+        where, factors = self.gains or (-1, (1.0,))
+        shape = (-1, *[1] * (-1 - where)) if isinstance(where, int) else where
+        return torch.tensor(factors).reshape(shape)
 
     def to_data(self) -> list[Any]:
         gains: Any = self.gains
@@ -85,7 +96,8 @@ class ValueMapping:
         value, axes, gains, kept, reshaped, qparams = data
         if gains:
             powers = torch.tensor([ord(letter) - ord("A") for letter in gains[1]])
-            gains = gains[0], tuple(torch.exp2(powers / GAINS_PER_OCTAVE).tolist())
+            where = gains[0] if isinstance(gains[0], int) else tuple(gains[0])
+            gains = where, tuple(torch.exp2(powers / GAINS_PER_OCTAVE).tolist())
         return {
             "value": value,
             "axes": axes and tuple(axes),

@@ -20,6 +20,7 @@ from stagewise.backends.support.progress import progress
 from stagewise.backends.support.torch_private import pytree
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.reservoir import Reservoir
+from stagewise.compiler.annotate.channels import described_axes, last_layers
 from stagewise.compiler.annotate.corrections import HiddenCorrections
 from stagewise.compiler.annotate.fake_quantize import ActivationFakeQuantize
 from stagewise.compiler.annotate.given import own_scheme
@@ -39,7 +40,6 @@ from stagewise.compiler.graph.nodes import (
     op_name,
 )
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.pt2e import pt2e_settings
 from stagewise.compiler.graph.rewrite import check_skip, run_rewrites
 from stagewise.compiler.graph.state import State
@@ -247,27 +247,14 @@ def _restore_integer_scalars(module: GraphModule) -> None:
 
 
 def _configure_observers(module: GraphModule) -> None:
-    """Tell our observers how often a sample passes them, and which layers' inputs they see."""
-    counts, last = Counter[nn.Module](), _last_layers(module)
+    """Tell our observers how often a sample passes them, and whose channels to describe."""
+    counts, last = Counter[nn.Module](), last_layers(module)
     for node in observer_nodes(module):
         observer = attribute(node)
         meta(node).call = counts[observer]
         counts[observer] += 1
         if isinstance(observer, RangeObserver | ActivationFakeQuantize):
             observer.calls_per_sample = counts[observer]
-        near = (*node.users, *last.get(node, ())) if isinstance(observer, RangeObserver) else ()
-        for each in near:
-            if each.target in WEIGHTED and isinstance(pattern := find_pattern(each), Pattern):
-                observer.described.add((meta(node).call, pattern.channel_axis))
-
-
-def _last_layers(module: GraphModule) -> dict[Node, list[Node]]:
-    """The layers that no other follows, by the readers of their results."""
-    inner, found = set[Node](), {}
-    for node in reversed(module.graph.nodes):
-        if node.target in WEIGHTED and node not in inner:
-            results = [x for x in node.users if calls(x, aten.relu.default)] or [node]
-            found |= {user: [node] for user in results[0].users}
-        if node.target in WEIGHTED or node in inner:
-            inner.update(node.all_input_nodes)
-    return found
+        if isinstance(observer, RangeObserver):
+            axes = described_axes(node, last.get(node, ()))
+            observer.described |= {(meta(node).call, axis) for axis in axes}

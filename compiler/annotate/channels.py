@@ -1,14 +1,28 @@
 """What calibration learns of each channel of a tensor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from stagewise.backends.ops.norm import normalization
+from stagewise.compiler.graph.nodes import aten, call_of, calls, is_static, value_of
+from stagewise.compiler.graph.patterns import WEIGHTED, Pattern, find_pattern
+
+#: The ops whose `weight` and `bias` can give each channel of the result a gain.
+SCALING = WEIGHTED | {
+    aten.layer_norm.default,
+    aten.rms_norm.default,
+    aten.group_norm.default,
+    normalization,
+}
 
 
 @dataclass(frozen=True)
 class Channels:
-    """What each channel of a layer's input held."""
+    """What each channel of a tensor held."""
 
     count: int
     low: Tensor
@@ -22,6 +36,10 @@ class Channels:
         squares = torch.linalg.vector_norm(rows, dim=1).double().square()
         return cls(rows.shape[1], rows.amin(1), rows.amax(1), rows.sum(1).double(), squares)
 
+    @property
+    def variances(self) -> Tensor:
+        return (self.squares / self.count - (self.total / self.count).square()).clamp(min=0)
+
     def __add__(self, other: "Channels") -> "Channels":
         return Channels(
             self.count + other.count,
@@ -30,3 +48,40 @@ class Channels:
             self.total + other.total,
             self.squares + other.squares,
         )
+
+
+def result_axis(node: Node) -> int | None:
+    """Where the channels that its weight scales are, from the end. None if it has none."""
+    if not calls(node, *SCALING) or is_static(node):
+        return None
+    if not isinstance(pattern := find_pattern(node), Pattern):
+        return None
+    if node.target in WEIGHTED:
+        return pattern.channel_axis
+    if calls(node, aten.group_norm.default):
+        return 1 - value_of(node).dim()
+    return -1 if len(call_of(node)["normalized_shape"]) == 1 else None
+
+
+def described_axes(observer: Node, last: Iterable[Node]) -> set[int]:
+    """Along which axes `convert` may ask about the channels that this node observes."""
+    patterns = (find_pattern(x) for x in (*observer.users, *last) if x.target in WEIGHTED)
+    axes = {each.channel_axis for each in patterns if isinstance(each, Pattern)}
+    # A convolution's result is large. Mostly a layer reads it, or it can have no gains.
+    source = observer.all_input_nodes[0]
+    is_convolution = source.target in WEIGHTED - {aten.linear.default}
+    if not is_convolution or any(user.op == "call_module" for user in observer.users):
+        axes |= {axis} if (axis := result_axis(source)) else set()
+    return axes
+
+
+def last_layers(module: GraphModule) -> dict[Node, list[Node]]:
+    """The layers that no other follows, by the readers of their results."""
+    inner, found = set[Node](), {}
+    for node in reversed(module.graph.nodes):
+        if node.target in WEIGHTED and node not in inner:
+            results = [x for x in node.users if calls(x, aten.relu.default)] or [node]
+            found |= {user: [node] for user in results[0].users}
+        if node.target in WEIGHTED or node in inner:
+            inner.update(node.all_input_nodes)
+    return found

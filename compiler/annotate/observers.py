@@ -119,7 +119,7 @@ class RangeObserver(ObserverBase):
         self._totals: dict[int, tuple[float, int]] = {}
         #: What was asked for in place of the calibrated range, and the bounds on that one.
         self._range: tuple[float, float] | None = None
-        self._bounds = -math.inf, math.inf
+        self.bounds = -math.inf, math.inf
         self._fixed: tuple[float, int] | None = None
         self._pending: list[Tensor] = []
         self._octaves: dict[int, _Octave] = {}
@@ -222,12 +222,12 @@ class RangeObserver(ObserverBase):
         if not octaves:
             return 0.0, 0.0
         low, high = min(o.low for o in octaves.values()), max(o.high for o in octaves.values())
-        low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
+        low, high = max(low, self.bounds[0]), min(high, self.bounds[1])
         if self.dtype == torch.int16:
             return low, high
         values, counts = self._histogram()
-        lows, below = _clipping(-values, counts, -low, -self._bounds[0])
-        highs, above = _clipping(values, counts, high, self._bounds[1])
+        lows, below = _clipping(-values, counts, -low, -self.bounds[0])
+        highs, above = _clipping(values, counts, high, self.bounds[1])
         rounding = ((highs + lows[:, None]) / _STEPS).square() / 12 * counts.sum()
         best = int((rounding + below[:, None] + above).argmin())
         return -float(lows[best // len(highs)]), float(highs[best % len(highs)])
@@ -278,7 +278,7 @@ class RangeObserver(ObserverBase):
     def within(self, low: float, high: float) -> "RangeObserver":
         """A copy that gives up the values outside these bounds."""
         result = copy.copy(self)
-        result._bounds, result._chosen = (min(low, 0.0), max(high, 0.0)), {}
+        result.bounds, result._chosen = (min(low, 0.0), max(high, 0.0)), {}
         result._range = self._range and (max(self._range[0], low), min(self._range[1], high))
         return result
 
@@ -301,6 +301,8 @@ class WeightObserver(ObserverBase):
         self.quant_min, self.quant_max = -weights.high, weights.high
         self.is_per_channel = weights.per_channel
         self._weight = torch.zeros(1, 1)
+        #: Weights that are rounded already keep their scales, whatever their peaks now are.
+        self.least_scales = torch.tensor(LEAST_SCALE)
 
     def forward(self, weight: Tensor) -> Tensor:
         self._weight = weight.detach()
@@ -311,7 +313,7 @@ class WeightObserver(ObserverBase):
         peaks = channels.reshape(len(channels), -1).amax(1)
         if self.qscheme == torch.per_tensor_symmetric:
             peaks = peaks.amax(0, keepdim=True)
-        scales = (peaks / self.quant_max).clamp(min=LEAST_SCALE)
+        scales = (peaks / self.quant_max).maximum(self.least_scales)
         return scales, torch.zeros(len(scales), dtype=torch.int64)
 
 

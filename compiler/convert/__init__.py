@@ -13,7 +13,7 @@ from stagewise.backends.support.files import File
 from stagewise.compiler.accuracy.reference import Reference, reference_for
 from stagewise.compiler.accuracy.scores import Score
 from stagewise.compiler.annotate import Annotated, observer_nodes
-from stagewise.compiler.convert.accuracy import correct_biases, equalize_channels
+from stagewise.compiler.convert.equalize import equalize_channels
 from stagewise.compiler.convert.exact import note_exact_arguments
 from stagewise.compiler.convert.feedback import widen_around_feedback, widen_feedback
 from stagewise.compiler.convert.halves import store_halves
@@ -30,6 +30,11 @@ from stagewise.compiler.convert.ranges import (
     keep_fine_scales,
     outlier_peaks,
     warn_of_lost_values,
+)
+from stagewise.compiler.convert.rounding import (
+    correct_biases,
+    round_to_inputs,
+    without_fitting_calls,
 )
 from stagewise.compiler.convert.saturation import fit_ranges_to_readers
 from stagewise.compiler.convert.weights import center_weights, fit_accumulators
@@ -73,7 +78,7 @@ FLOAT_BOUNDARY = frozenset(
     )
 )
 #: They make up for the weights' rounding, so they change what the float graph computes.
-_FOR_ROUNDING = (correct_biases,)
+_FOR_ROUNDING = (round_to_inputs, correct_biases)
 
 
 @dataclass(repr=False, eq=False)
@@ -112,13 +117,14 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
     module = fresh_copy(annotated.module).requires_grad_(False).eval()
     module_meta(module).training = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
-    fired += run_rewrites("convert", module, _FROM_CALIBRATION, skip, annotated.reservoir)
+    reservoir = annotated.reservoir
+    fired += run_rewrites("convert", module, _FROM_CALIBRATION, skip, reservoir)
     note_exact_arguments(module)
-    fired += run_rewrites("convert", module, _FOR_ROUNDING, skip, annotated.reservoir)
+    fired += run_rewrites("convert", module, _FOR_ROUNDING, skip, reservoir)
+    if reservoir and fired[round_to_inputs.name]:
+        reservoir = without_fitting_calls(reservoir)
     warn_of_lost_values(module)
-    reference = reference_for(
-        module, annotated.reservoir, annotated.signature, outlier_peaks(module)
-    )
+    reference = reference_for(module, reservoir, annotated.signature, outlier_peaks(module))
     fired += run_rewrites("convert", module, (keep_fine_scales,), skip)
     _observe_constants(module)
     fired += run_rewrites("convert", module, (store_halves,))

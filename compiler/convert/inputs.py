@@ -11,7 +11,7 @@ from stagewise.backends.ops.conv import TRANSPOSED
 from stagewise.compiler.annotate.channels import Channels
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
-from stagewise.compiler.convert.accuracy import _Layer
+from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.probe import probe, rounded
 from stagewise.compiler.convert.unrounding import (
     is_affine,
@@ -100,7 +100,7 @@ def scale_input_channels(node: Node, editor: Editor) -> bool:
     if "head" not in editor.memory:
         editor.memory["head"] = _head(editor.module)
     head = editor.memory["head"]
-    layer = _Layer.at(node) if node.args[0] in head and node.target not in TRANSPOSED else None
+    layer = Layer.at(node) if node.args[0] in head and node.target not in TRANSPOSED else None
     if layer is None or is_static(layer.x) or attribute(layer.x).is_fixed:
         return False
     axis, old = layer.pattern.channel_axis, attribute(layer.x)
@@ -156,7 +156,7 @@ def _swap_and_unround(editor: Editor, node: Node, old: Node, new: Node, head: se
     _unround_up_to(editor, new, head, "scale_input_channels")
 
 
-def _ranges(layer: _Layer, channels: Channels, centred: bool) -> tuple[Tensor, Tensor]:
+def _ranges(layer: Layer, channels: Channels, centred: bool) -> tuple[Tensor, Tensor]:
     """The middle of each channel's range, and how far it reaches from there."""
     low, high = channels.low.double(), channels.high.double()
     centres = (low + high) / 2 * centred

@@ -11,7 +11,7 @@ from stagewise.backends.ops.conv import TRANSPOSED
 from stagewise.backends.ops.declaration import Role
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
-from stagewise.compiler.convert.accuracy import _Layer
+from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.unrounding import (
     before_layers,
     is_absorbed,
@@ -156,7 +156,7 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
         return False
     if "inner" not in editor.memory:
         editor.memory["inner"] = before_layers(editor.graph)
-    if node in editor.memory["inner"] or (layer := _Layer.at(node)) is None:
+    if node in editor.memory["inner"] or (layer := Layer.at(node)) is None:
         return False
     rounding, axis = users[0], layer.pattern.channel_axis
     channels = shared.channels(meta(rounding).call, axis)

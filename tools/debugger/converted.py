@@ -10,9 +10,12 @@ from torch.fx import Graph, GraphModule, Node
 
 from stagewise.backends.ops import recurrent
 from stagewise.compiler import Decomposed
+from stagewise.compiler.annotate.channels import SCALING
+from stagewise.compiler.convert.gptq import MOST_DETOUR
+from stagewise.compiler.convert.rounding import round_to_inputs
 from stagewise.compiler.graph import quantized
 from stagewise.compiler.graph.constants import evaluate
-from stagewise.compiler.graph.meta import meta
+from stagewise.compiler.graph.meta import meta, module_meta
 from stagewise.compiler.graph.nodes import (
     as_list,
     aten,
@@ -89,9 +92,11 @@ def restore_weights(module: GraphModule, decomposed: Decomposed) -> str | None:
     """Checks each rounded constant against the float one, and puts that back in its place.
     Returns the path of the first layer whose constant is too far off."""
     originals = {_identity(node): node for node in decomposed.module.graph.nodes}
+    # In half steps. Error feedback takes a weight past its nearest integer.
+    detour = 1 + 2 * MOST_DETOUR * (round_to_inputs.name in module_meta(module).applied)
     for node in list(module.graph.nodes):
-        original = originals.get(_identity(node))
-        if original is None or node.op != "call_function" or is_static(node):
+        original, undone = originals.get(_identity(node)), _undone_gains(node)
+        if (original is None and undone is None) or node.op != "call_function" or is_static(node):
             continue
         if calls(node, *quantized.ALL_QUANTIZE, *quantized.ALL_DEQUANTIZE):
             continue
@@ -99,21 +104,42 @@ def restore_weights(module: GraphModule, decomposed: Decomposed) -> str | None:
         for position, operand in enumerate(_flat(node.args)):
             if not isinstance(operand, Node) or not is_static(operand):
                 continue
-            stored, before = evaluate(operand), _flat(original.args)[position : position + 1]
+            stored = evaluate(operand)
             if not isinstance(stored, Tensor) or not stored.is_floating_point():
                 continue
-            has_float = before and isinstance(before[0], Node)
-            wanted = evaluate(before[0]) if has_float else torch.zeros_like(stored)
+            before = _flat(original.args)[position : position + 1] if original else []
+            is_weight = calls(node, *SCALING) and operand is call_of(node)["weight"]
+            if undone is not None:
+                wanted = (1 / undone).reshape(stored.shape)
+            elif before and isinstance(before[0], Node):
+                wanted = evaluate(before[0])
+            else:
+                wanted = torch.full_like(stored, is_weight)
             allowed = _half_steps(operand, stored)
-            if isinstance(pattern, Pattern):
+            if original and isinstance(pattern, Pattern):
                 wanted = _as_centred(pattern, operand, wanted, original)
-                wanted, allowed = _as_equalized(pattern, operand, wanted, allowed)
+            if calls(node, *SCALING):
+                gains = origin_of(node).factors().flatten()
+                wanted = (wanted.movedim(0, -1) * gains).movedim(-1, 0)
+            if isinstance(pattern, Pattern):
+                if is_weight:
+                    wanted, allowed = _as_equalized(pattern, wanted), allowed * detour
+                else:
+                    allowed = allowed + _most_correction(pattern) * detour
             if wanted.shape != stored.shape or ((stored - wanted).abs() > allowed).any():
                 return origin_of(node).path or "the top level"
             module.register_buffer(name := f"restored_{node.name}_{position}", wanted.contiguous())
             with module.graph.inserting_before(node):
                 node.replace_input_with(operand, module.graph.get_attr(name))
     return None
+
+
+def _undone_gains(node: Node) -> Tensor | None:
+    """If it is a multiply that `convert` added to take its operand's gains out again."""
+    if not calls(node, aten.mul.Tensor) or not meta(node).is_added:
+        return None
+    origin = origin_of(node.all_input_nodes[0])
+    return origin.factors() if origin.gains else None
 
 
 def _identity(node: Node) -> tuple[Any, ...]:
@@ -153,25 +179,20 @@ def _as_centred(pattern: Pattern, operand: Node, wanted: Tensor, original: Node)
     return (wanted + (by_group * centres).sum((2, 3)).flatten()).float()
 
 
-def _as_equalized(
-    pattern: Pattern, operand: Node, wanted: Tensor, allowed: Tensor
-) -> tuple[Tensor, Tensor]:
-    """A layer's float weight or bias with its channels' gains, and for a bias the most that
-    correcting it can add."""
+def _as_equalized(pattern: Pattern, weight: Tensor) -> Tensor:
+    """A layer's weight, with its input's gains undone."""
+    if not (origin := origin_of(pattern.call["input"])).gains:
+        return weight
+    groups = pattern.call.args.get("groups", 1)
+    by_group = weight.reshape(groups, -1, weight.shape[1], weight.shape[2:].numel())
+    return (by_group / origin.factors().reshape(groups, 1, -1, 1)).reshape(weight.shape)
+
+
+def _most_correction(pattern: Pattern) -> Tensor | float:
+    """What a bias can gain by making up for weights that are each half a step off."""
     x, weight = pattern.call["input"], pattern.call["weight"]
-    into, out = origin_of(x).gains, origin_of(pattern.node).gains
-    if out:
-        wanted = (wanted.movedim(0, -1) * torch.tensor(out[1])).movedim(-1, 0)
-    if operand is weight:
-        if into:
-            groups = pattern.call.args.get("groups", 1)
-            by_group = wanted.reshape(groups, -1, wanted.shape[1], wanted.shape[2:].numel())
-            wanted = (by_group / torch.tensor(into[1]).reshape(groups, 1, -1, 1)).reshape(
-                wanted.shape
-            )
-        return wanted, allowed
     qparams = quantized.qparams_of(x, quantized.DEQUANTIZE)
-    if qparams and (steps := quantized.filter_scales(pattern, weight)) is not None:
-        taps = value_of(weight).numel() // len(steps)
-        allowed = allowed + (qparams.high - qparams.low) * qparams.scale * taps * steps.float() / 2
-    return wanted, allowed
+    if not qparams or (steps := quantized.filter_scales(pattern, weight)) is None:
+        return 0.0
+    taps = value_of(weight).numel() // len(steps)
+    return (qparams.high - qparams.low) * qparams.scale * taps * steps.float() / 2
