@@ -9,9 +9,12 @@ import stagewise.compiler as sw
 from runtime_tests.support import Apply, flat, ops, trained
 from stagewise import tools
 from stagewise.backends.format.values import ValueMapping, compact_gains
+from stagewise.compiler.convert import FLOAT_BOUNDARY
 from stagewise.tools.noise import sqnr
 
 WIDTH, LOUD = 32, 3
+#: These models are so short that the cures for inputs and outputs would reach the loud channel.
+OTHERS = FLOAT_BOUNDARY
 
 
 @torch.no_grad()
@@ -98,7 +101,10 @@ def quantizer_of(options):
 def with_and_without(model, options, data, **decomposing):
     decomposed = sw.decompose(model, (data[:2],), **decomposing)
     annotated = sw.annotate(decomposed, quantizer_of(options)).calibrate(data)
-    return [sw.fuse(sw.convert(annotated, skip=skip)) for skip in ((), {"equalize_channels"})]
+    return [
+        sw.fuse(sw.convert(annotated, skip=skip))
+        for skip in (OTHERS, {*OTHERS, "equalize_channels"})
+    ]
 
 
 def gain(model, results, x):
@@ -120,8 +126,11 @@ def test_a_loud_channel_moves_into_the_weights(case):
 def test_every_stage_keeps_its_contract(case, tmp_path):
     (model, options), data = CASES[case](), torch.randn(32, 8, WIDTH)
     arguments = model, (data[:1],), quantizer_of(options)
-    assert tools.debug(*arguments, calibration=data, samples=data[:2]).first_mismatch is None
-    converted = sw.convert_pt2(*arguments, calibration=data)
+    assert (
+        tools.debug(*arguments, calibration=data, skip=OTHERS, samples=data[:2]).first_mismatch
+        is None
+    )
+    converted = sw.convert_pt2(*arguments, calibration=data, skip=OTHERS)
     converted.save(tmp_path / "converted.pt2")
     program = sw.compile(sw.load(tmp_path / "converted.pt2"), ())
     layers = tools.compare(model, sw.Program(program.buffer), data[:4]).layers
@@ -142,8 +151,13 @@ def test_a_norm_with_no_weight_gets_one():
     data = torch.randn(32, 8, WIDTH)
     data[..., LOUD] += 30
     arguments = model, (data[:1],), sw.Quantizer("int16x8", overrides={"1": "int8"})
-    assert sw.convert_pt2(*arguments, calibration=data).rewrites["equalize_channels"] == 1
-    assert tools.debug(*arguments, calibration=data, samples=data[:2]).first_mismatch is None
+    assert (
+        sw.convert_pt2(*arguments, calibration=data, skip=OTHERS).rewrites["equalize_channels"] == 1
+    )
+    assert (
+        tools.debug(*arguments, calibration=data, skip=OTHERS, samples=data[:2]).first_mismatch
+        is None
+    )
 
 
 @pytest.mark.parametrize(
