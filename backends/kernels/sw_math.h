@@ -20,12 +20,14 @@ static inline int64_t sw_round_shift(int64_t value, int32_t bits) {
 
 /* Rounds once, half up. */
 static inline int32_t sw_rescale(int32_t sum, int32_t multiplier, int32_t shift) {
+  /* Mostly the rounding falls within the product's upper half, which spares a 64-bit shift. */
+  if (shift > 1)
+    return (((int32_t)((int64_t)sum * multiplier >> 32) >> (shift - 2)) + 1) >> 1;
   if (shift < 1) {
     const int64_t wide = sum * ((int64_t)1 << (1 - shift));
     sum = sw_to_int32(wide);
-    shift = 1;
   }
-  return (int32_t)(((int64_t)sum * multiplier + ((int64_t)1 << (30 + shift))) >> (31 + shift));
+  return (int32_t)(((int64_t)sum * multiplier + ((int64_t)1 << 31)) >> 32);
 }
 
 /* How many bits finer than the result a 64-bit sum stays when it is narrowed. */
@@ -41,10 +43,15 @@ static inline int32_t sw_rescale_wide(int64_t sum, int32_t multiplier, int32_t s
   }
   if (high != low >> 31)
     low = (high >> 31) ^ INT32_MAX;
-  if (dropped < 0)
-    return sw_rescale(low, multiplier, shift);
-  return ((int32_t)((int64_t)low * multiplier >> 32) + (1 << (SW_SPARE_BITS - 2))) >>
-         (SW_SPARE_BITS - 1);
+  return sw_rescale(low, multiplier, sw_min(shift, SW_SPARE_BITS));
+}
+
+/* Vectors of int32 keep a wider sum in two parts: the sum of its terms, which wraps, and the sum of
+ * their upper halves. That is exact for up to so many terms. */
+#define SW_MOST_SPLIT_TERMS 65536
+
+static inline int64_t sw_join_split(int32_t wrapped, int32_t upper) {
+  return upper * (int64_t)65536 + ((uint32_t)wrapped - ((uint32_t)upper << 16));
 }
 
 static inline int32_t sw_saturate(int32_t steps, int32_t zero_point, int32_t low, int32_t high) {

@@ -24,7 +24,6 @@ from torch.nn import functional as F
 from stagewise.backends.ops.declaration import Arguments, Role
 from stagewise.backends.ops.match import Call, Match, upper_bound
 from stagewise.backends.support.arithmetic import fixed_points, rescale, rescale_wide, saturate
-from stagewise.backends.targets import overlap
 from stagewise.backends.targets.declaration import Layer, Layout, Target
 
 ROLES = {"input": Role.OBSERVED, "weight": Role.WEIGHT, "bias": Role.BIAS}
@@ -157,7 +156,3 @@ def patch_bytes(arguments: Mapping[str, Any]) -> int:
     x = arguments["x"]
     channels = x.shape[-1] // arguments["weight"].shape[0]
     return math.prod(arguments.get("kernel", ())) * channels * x.dtype.itemsize
-
-
-def patch_overlap(arguments: Mapping[str, Any]) -> Mapping[str, int]:
-    return overlap.convolution(arguments, buffered=arguments["weight"].shape[0] == 1)

@@ -28,6 +28,7 @@ from stagewise.backends.ops.declaration import (
 )
 from stagewise.backends.ops.match import Call
 from stagewise.backends.support.arithmetic import WeightType
+from stagewise.backends.targets import overlap
 from stagewise.backends.targets.declaration import Layer, Target
 
 PLAIN = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
@@ -236,5 +237,5 @@ OP = Op(
     keeps_apart=_keeps_apart,
     macs=macs,
     scratch=_packing.patch_bytes,
-    overlap=_packing.patch_overlap,
+    overlap=overlap.patches,
 )

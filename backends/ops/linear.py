@@ -16,6 +16,7 @@ from stagewise.backends.ops.declaration import (
 )
 from stagewise.backends.ops.match import Call
 from stagewise.backends.support.arithmetic import WeightType
+from stagewise.backends.targets import overlap
 from stagewise.backends.targets.declaration import Layer, Target
 
 
@@ -74,5 +75,5 @@ OP = Op(
     ),
     macs=_packing.macs,
     scratch=_packing.patch_bytes,
-    overlap=_packing.patch_overlap,
+    overlap=overlap.patches,
 )

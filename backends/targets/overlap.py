@@ -34,3 +34,8 @@ def convolution(arguments: Arguments, tile: int = 1, *, buffered: bool) -> dict[
     needed = np.minimum.accumulate(first[::-1])[::-1] * x.shape[-1] * x.dtype.itemsize
     written = np.minimum(np.arange(len(needed)) + (0 if buffered else tile), len(needed))
     return {"x": int((written * out.shape[-1] * out.dtype.itemsize - needed).max(initial=0))}
+
+
+def patches(arguments: Arguments) -> dict[str, int]:
+    """For one that gathers a pixel's patch (im2col), a group at a time."""
+    return convolution(arguments, buffered=arguments["weight"].shape[0] == 1)

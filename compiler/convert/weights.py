@@ -8,6 +8,7 @@ from stagewise.backends.ops.declaration import Role
 from stagewise.backends.support.arithmetic import (
     INT8_MAX,
     INT8_MIN,
+    INT16_MAX,
     INT32_MAX,
     INT32_MIN,
     SPANS,
@@ -88,10 +89,10 @@ def _fit(
     scales = scales.scatter_reduce(
         0, owners, (2 * biases.abs() / (most + 1)).float().expand(len(owners)), "amax"
     )
+    # Kernels add two products in an int32, which a weight of -32768 could overflow.
+    low = max(call["quant_min"], -INT16_MAX)
     while True:
-        values = (
-            (real / scales.reshape(along)).round_().clamp_(call["quant_min"], call["quant_max"])
-        )
+        values = (real / scales.reshape(along)).round_().clamp_(low, call["quant_max"])
         magnitudes = (
             pattern.op.weights.filters(pattern.call, values).abs().reshape(len(owners), -1).sum(1)
         )

@@ -119,9 +119,7 @@ def scaling(draw, typical):
 
 
 def weight_dtype(draw):
-    """int16 weights go mostly with int16 activations."""
-    is_wide = draw(st.booleans()) if draw.bits == 16 else draw(st.integers(0, 15)) == 15
-    return torch.int16 if is_wide else torch.int8
+    return torch.int16 if draw.bits == 16 and draw(st.booleans()) else torch.int8
 
 
 def filters(draw, weight_shape):

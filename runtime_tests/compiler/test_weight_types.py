@@ -52,6 +52,12 @@ def test_narrow_weights_go_through_every_stage(quantizer, bits, weights, floor, 
     assert {layer.scheme for layer in diagnosis.layers if layer.macs} == {"new"}
 
 
+def test_wide_weights_work_under_int8_activations_too(quantizer):
+    stages = compile_and_check(small_model(), normal(SHAPE), quantizer(8, WeightType(12)))
+    weights = [x for x in stages.fused.module.buffers() if x.dtype == torch.int16]
+    assert [int(x.abs().max()) for x in weights] == [2047] * 3
+
+
 def test_the_remedy_for_too_few_bits_is_a_wider_scheme(quantizer):
     data = torch.randn(20, *SHAPE[1:])
     with pytest.warns(sw.CompileWarning, match=r"Pass quantizer=sw.Quantizer\('int8"):

@@ -16,8 +16,24 @@ sw_plan sw_add_portable_plan(const sw_add_params *p) {
   return sw_work(sw_elements(&p->out), 3LL * sw_elements(&p->out));
 }
 
-static void row(const void *p, sw_row a, sw_row b, sw_values out, int32_t count) {
-  sw_add_row(p, a, b, out, 0, count);
+/* Each multiplier is cut after its lowest byte, so that 32 bits hold every product. */
+static void wide_row(const sw_add_params *p, sw_row a, sw_row b, int16_t *out, int32_t count) {
+  const int16_t *x = (const int16_t *)a.values.data, *y = (const int16_t *)b.values.data;
+  const int32_t x_upper = p->a_multiplier >> 8, x_lower = p->a_multiplier & 255;
+  const int32_t y_upper = p->b_multiplier >> 8, y_lower = p->b_multiplier & 255;
+  const int32_t half = 1 << (p->shift - 1), shift = p->shift - 8, low = p->low, high = p->high;
+  for (int32_t i = 0; i < count; ++i, x += a.stride, y += b.stride) {
+    const int32_t lower = (*x * x_lower + *y * y_lower + half) >> 8;
+    out[i] = (int16_t)sw_saturate((*x * x_upper + *y * y_upper + lower) >> shift, 0, low, high);
+  }
+}
+
+static void row(const void *context, sw_row a, sw_row b, sw_values out, int32_t count) {
+  const sw_add_params *p = context;
+  if (out.bytes == 2 && p->shift >= 8)
+    wide_row(p, a, b, (int16_t *)out.data, count);
+  else
+    sw_add_row(p, a, b, out, 0, count);
 }
 
 void sw_add_portable(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {

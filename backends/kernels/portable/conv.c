@@ -1,5 +1,5 @@
 /* Convolution, for every packed layout. */
-#include "sw_conv.h"
+#include "sw_conv_int16.h"
 
 static const char *check_weights(const sw_conv_params *p) {
   const int32_t *packed = p->weight.shape.at, in_channels = sw_last_size(&p->x);
@@ -57,7 +57,7 @@ static inline int32_t dot(const sw_conv_shape *s, const sw_conv_params *p, const
   return sum;
 }
 
-static int64_t dot_wide(const sw_conv_shape *s, int32_t run, const int16_t *weight, sw_values patch,
+static int64_t wide_dot(const sw_conv_shape *s, int32_t run, const int16_t *weight, sw_values patch,
                         int32_t pitch) {
   int64_t sum = 0;
   for (int32_t r = 0, at = 0; r < s->runs; ++r)
@@ -67,10 +67,10 @@ static int64_t dot_wide(const sw_conv_shape *s, int32_t run, const int16_t *weig
   return sum;
 }
 
-void sw_conv_portable(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
+static void run_any_layout(const sw_conv_params *p, int32_t begin, int32_t end, char *scratch) {
   const sw_conv_shape s = sw_conv_shape_of(p);
-  const int32_t *bias = p->bias.data, *multiplier = p->multiplier.data;
-  const int8_t *shift = p->shift.data, *weights = p->weight.data;
+  const int32_t *multiplier = p->multiplier.data, pitch = s.depthwise ? s.in_channels : 1;
+  const int8_t *shift = p->shift.data;
   const int32_t block_size = s.runs * s.chunks * s.block * s.depth, bytes = p->x.element_bytes;
   for (int32_t pixel = begin; pixel < end; ++pixel) {
     const sw_values out = sw_values_at(&p->out, pixel * s.out_channels);
@@ -78,18 +78,71 @@ void sw_conv_portable(const sw_conv_params *p, int32_t begin, int32_t end, void 
       sw_conv_gather(p, &s, pixel, group, scratch);
       for (int32_t i = 0; i < s.group_out; ++i, ++c) {
         const int32_t at = (group * s.blocks + i / s.block) * block_size + i % s.block * s.depth;
-        const sw_values patch = {(char *)scratch + (s.depthwise ? c * bytes : 0), bytes};
-        const int32_t pitch = s.depthwise ? s.in_channels : 1;
-        const int32_t steps =
-            sw_is_wide(&p->weight)
-                ? sw_rescale_wide(
-                      ((const int64_t *)p->bias.data)[c] +
-                          dot_wide(&s, p->run, (const int16_t *)p->weight.data + at, patch, pitch),
-                      multiplier[c], shift[c])
-                : sw_rescale(bias[c] + dot(&s, p, weights + at, patch, pitch), multiplier[c],
-                             shift[c]);
+        const sw_values patch = {scratch + (s.depthwise ? c * bytes : 0), bytes};
+        int32_t steps;
+        if (sw_is_wide(&p->weight)) {
+          const int16_t *weight = (const int16_t *)p->weight.data + at;
+          const int64_t sum = wide_dot(&s, p->run, weight, patch, pitch);
+          steps =
+              sw_rescale_wide(((const int64_t *)p->bias.data)[c] + sum, multiplier[c], shift[c]);
+        } else {
+          const int32_t sum = dot(&s, p, (const int8_t *)p->weight.data + at, patch, pitch);
+          steps = sw_rescale(((const int32_t *)p->bias.data)[c] + sum, multiplier[c], shift[c]);
+        }
         sw_put(out, c, sw_saturate(steps, p->out_zero_point, p->low, p->high));
       }
     }
   }
+}
+
+/* In the plain layout a block is one filter, and a chunk one weight. */
+static void narrow_dots(const int16_t *patch, const int8_t *weights, int32_t count, int32_t *sums) {
+  int32_t sum = 0;
+  for (int32_t i = 0; i < count; ++i)
+    sum += patch[i] * weights[i];
+  *sums = sum;
+}
+
+static void wide_dots(const int16_t *patch, const int16_t *weights, int32_t count, int64_t *sums) {
+  int64_t sum = count % 2 ? *patch++ * *weights++ : 0;
+  for (count /= 2; count > 0; --count, patch += 2, weights += 2)
+    sum += patch[0] * weights[0] + patch[1] * weights[1];
+  *sums = sum;
+}
+
+/* int16 activations in the plain layout. */
+static void run_depthwise(const sw_conv_params *p, int32_t begin, int32_t end, int16_t *patch) {
+  const sw_conv_shape s = sw_conv_shape_of(p);
+  const int32_t *multiplier = p->multiplier.data, channels = s.out_channels, taps = s.taps;
+  const int8_t *shift = p->shift.data;
+  int16_t *out = (int16_t *)p->out.data + begin * channels;
+  for (int32_t pixel = begin; pixel < end; ++pixel) {
+    sw_conv_gather(p, &s, pixel, 0, (char *)patch);
+    const int8_t *narrow = p->weight.data;
+    const int16_t *wide = p->weight.data;
+    for (int32_t c = 0, steps; c < channels; ++c) {
+      if (sw_is_wide(&p->weight)) {
+        int64_t sum = ((const int64_t *)p->bias.data)[c];
+        for (int32_t k = 0; k < taps; ++k)
+          sum += patch[k * channels + c] * *wide++;
+        steps = sw_rescale_wide(sum, multiplier[c], shift[c]);
+      } else {
+        int32_t sum = ((const int32_t *)p->bias.data)[c];
+        for (int32_t k = 0; k < taps; ++k)
+          sum += patch[k * channels + c] * *narrow++;
+        steps = sw_rescale(sum, multiplier[c], shift[c]);
+      }
+      *out++ = (int16_t)sw_saturate(steps, 0, p->low, p->high);
+    }
+  }
+}
+
+void sw_conv_portable(const sw_conv_params *p, int32_t begin, int32_t end, void *scratch) {
+  const int32_t *packed = p->weight.shape.at;
+  if (!sw_is_wide(&p->x) || packed[4] != 1 || packed[5] != 1 || p->weight_offset)
+    run_any_layout(p, begin, end, scratch);
+  else if (packed[0] != p->groups)
+    run_depthwise(p, begin, end, scratch);
+  else
+    sw_conv_int16_run(p, begin, end, scratch, narrow_dots, wide_dots);
 }

@@ -9,19 +9,30 @@ sw_plan sw_recurrent_avx2_plan(const sw_recurrent_params *p) {
   return s.hidden > MOST_HIDDEN ? sw_decline() : sw_layer_plan(s, 16);
 }
 
-static inline int64_t dot(sw_values row, const int16_t *values, int32_t count) {
-  const int8_t *weight = (const int8_t *)row.data;
-  __m256i sums = _mm256_setzero_si256();
+/* Eight int32 values, added in pairs. */
+static inline __m256i widened(__m256i values) {
+  return _mm256_add_epi64(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(values)),
+                          _mm256_cvtepi32_epi64(_mm256_extracti128_si256(values, 1)));
+}
+
+static inline int64_t dot(sw_values weight, const int16_t *values, int32_t count) {
+  __m256i four = _mm256_setzero_si256(), sums = four;
   int32_t i = 0;
-  for (; count - i >= 16; i += 16)
-    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(sw_widen16(weight + i), sw_load32(values + i)));
-  const __m256i four = _mm256_add_epi64(_mm256_cvtepi32_epi64(_mm256_castsi256_si128(sums)),
-                                        _mm256_cvtepi32_epi64(_mm256_extracti128_si256(sums, 1)));
+  if (weight.bytes == 1) {
+    for (; count - i >= 16; i += 16)
+      sums = _mm256_add_epi32(sums, _mm256_madd_epi16(sw_widen16((const int8_t *)weight.data + i),
+                                                      sw_load32(values + i)));
+    four = widened(sums);
+  } else {
+    for (; count - i >= 16; i += 16)
+      four = _mm256_add_epi64(
+          four, widened(_mm256_madd_epi16(sw_load32(weight.data + 2 * i), sw_load32(values + i))));
+  }
   const __m128i two =
       _mm_add_epi64(_mm256_castsi256_si128(four), _mm256_extracti128_si256(four, 1));
   int64_t sum = _mm_cvtsi128_si64(two) + _mm_extract_epi64(two, 1);
   for (; i < count; ++i)
-    sum += weight[i] * values[i];
+    sum += sw_get(weight, i) * values[i];
   return sum;
 }
 

@@ -30,7 +30,9 @@ _WINOGRAD_CHANNELS = range(C.LEAST_CHANNELS, C.MOST_CHANNELS + 1, 2)
 
 
 def layout(layer: Layer) -> Layout:
-    return Layout(smallest_block(_BLOCKS, layer.channels), C.DEPTH)
+    # Sums over int16 weights take two vectors for each of a narrow block.
+    blocks = _BLOCKS[:1] if layer.weights.bits > 8 else _BLOCKS
+    return Layout(smallest_block(blocks, layer.channels), C.DEPTH)
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -66,7 +68,10 @@ def _convolution(arguments: Arguments) -> int | None:
     if not _is_paired(arguments):
         return None
     x, (d, h, w), depthwise = arguments["x"], conv_axes(arguments), is_depthwise(arguments)
-    groups, _, runs, chunks, *_ = arguments["weight"].shape
+    groups, _, runs, chunks, block, _ = arguments["weight"].shape
+    is_wide = arguments["weight"].dtype.itemsize == 2
+    if is_wide and (block != C.NARROW_BLOCK or runs * chunks > C.MOST_WIDE_CHUNKS):
+        return None
     pixel = x.shape[-1] // groups * x.dtype.itemsize
     out_pixel = arguments["out"].shape[-1] // groups * x.dtype.itemsize
     row, growth = w.reach(w.out) * pixel, (4 if depthwise else 2) // x.dtype.itemsize
@@ -154,9 +159,9 @@ def _recurrent(arguments: Arguments) -> int | None:
 KERNELS = (
     Kernel("conv", FOLDER / "conv_depthwise.c", _depthwise),
     Kernel("conv", FOLDER / "conv_winograd.c", _winograd),
-    Kernel("conv", FOLDER / "conv.c", _convolution),
+    Kernel("conv", FOLDER / "conv.c", _convolution, wide_weights=True),
     Kernel("linear", FOLDER / "linear_row.c", _one_row),
-    Kernel("linear", FOLDER / "linear.c", _convolution),
+    Kernel("linear", FOLDER / "linear.c", _convolution, wide_weights=True),
     Kernel("matmul", FOLDER / "matmul.c", _matmul),
     Kernel("add", FOLDER / "add.c", any_int8),
     Kernel("mul", FOLDER / "mul.c", any_int8),
@@ -165,7 +170,7 @@ KERNELS = (
     Kernel("max_pool", FOLDER / "max_pool.c", _pool),
     Kernel("reduce", FOLDER / "reduce.c", any_sums),
     Kernel("permute", FOLDER / "permute.c", _transpose),
-    Kernel("recurrent", FOLDER / "recurrent.c", _recurrent),
+    Kernel("recurrent", FOLDER / "recurrent.c", _recurrent, wide_weights=True),
     Kernel("quantize", FOLDER / "quantize.c", lambda call: any_int8({"out": call["out"]})),
     Kernel("dequantize", FOLDER / "dequantize.c", lambda call: any_int8({"x": call["x"]})),
     Kernel("float_conv", FOLDER / "float_conv.c", _float_convolution),

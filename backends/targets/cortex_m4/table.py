@@ -14,9 +14,11 @@ from stagewise.backends.targets.calls import (
     is_planar,
 )
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layer, Layout, read_constants
+from stagewise.backends.targets.int16 import Int16Kernels
 
 FOLDER = Path(__file__).parent
 C = read_constants(FOLDER)
+_INT16 = Int16Kernels(FOLDER)
 
 #: The block and the depth that each kernel reads. A whole filter is one run.
 _TILES, _ROW, _DEPTHWISE = (
@@ -27,8 +29,8 @@ _TILES, _ROW, _DEPTHWISE = (
 
 
 def layout(layer: Layer) -> Layout:
-    if layer.bits != 8:
-        return Layout()
+    if layer.bits != 8 or layer.weights.bits > 8:
+        return _INT16.layout(layer)
     taps = math.prod(layer.kernel)
     is_row = layer.pixels == taps == layer.groups == 1
     block, depth = _DEPTHWISE if layer.depthwise else _ROW if is_row else _TILES
@@ -126,4 +128,5 @@ KERNELS: tuple[Kernel, ...] = (
     Kernel("max_pool", FOLDER / "max_pool.c", any_int8),
     Kernel("avg_pool", FOLDER / "avg_pool.c", any_int8),
     Kernel("reduce", FOLDER / "reduce.c", adjacent_sums),
+    *_INT16.kernels,
 )

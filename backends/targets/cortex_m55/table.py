@@ -14,9 +14,11 @@ from stagewise.backends.targets.calls import (
     is_planar,
 )
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layer, Layout, read_constants
+from stagewise.backends.targets.int16 import Int16Kernels
 
 FOLDER = Path(__file__).parent
 C = read_constants(FOLDER)
+_INT16 = Int16Kernels(FOLDER)
 
 #: Depthwise taps are gathered by byte offsets, which span four kernel rows.
 _MOST_TAPS_DOWN, _MOST_TAPS_ACROSS = 255, 84
@@ -27,7 +29,9 @@ _MOST_SCRATCH = 16 << 10
 
 
 def layout(layer: Layer) -> Layout:
-    if layer.bits != 8 or (layer.depthwise and len(layer.kernel) > 2):
+    if layer.bits != 8 or layer.weights.bits > 8:
+        return _INT16.layout(layer)
+    if layer.depthwise and len(layer.kernel) > 2:
         return Layout()
     if layer.depthwise:
         return Layout(C.LANES, depth=math.prod(layer.kernel), run_taps=math.prod(layer.kernel))
@@ -174,4 +178,5 @@ KERNELS = (
     _kernel("avg_pool", "avg_pool"),
     _kernel("reduce", "reduce", adjacent_sums),
     Kernel("fft", FOLDER / "fft.c", _fft_scratch),
+    *_INT16.kernels,
 )

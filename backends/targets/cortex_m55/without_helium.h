@@ -95,6 +95,13 @@ MAP(int32x4_t, vmlaq_m_n_s32, (int32x4_t a, int32x4_t b, int32_t n, mve_pred16_t
 MAP(int32x4_t, vmlasq_m_n_s32, (int32x4_t a, int32x4_t b, int32_t n, mve_pred16_t p),
     HAS_LANE(r) ? (int32_t)((uint32_t)A * B + n) : A)
 SUM(vmladavaq_s8, (int32_t sum, int8x16_t a, int8x16_t b), A * B)
+SUM(vmladavaq_s16, (int32_t sum, int16x8_t a, int16x8_t b), A * B)
+static inline int64_t vmlaldavaq_s16(int64_t sum, int16x8_t a, int16x8_t b) {
+  EACH_LANE(a) sum += A * B;
+  return sum;
+}
+MAP(int16x8_t, vldrbq_s16, (const int8_t *from), from[i])
+MAP(int16x8_t, vldrhq_s16, (const int16_t *from), from[i])
 SUM(vaddvaq_s16, (int32_t sum, int16x8_t a), A)
 SUM(vaddvaq_p_s8, (int32_t sum, int8x16_t a, mve_pred16_t p), HAS_LANE(a) ? A : 0)
 

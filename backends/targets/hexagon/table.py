@@ -18,9 +18,11 @@ from stagewise.backends.targets.calls import (
     is_planar,
 )
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layer, Layout, read_constants
+from stagewise.backends.targets.int16 import Int16Kernels
 
 FOLDER = Path(__file__).parent
 C = read_constants(FOLDER)
+_INT16 = Int16Kernels(FOLDER)
 
 #: `vrmpy` multiplies each lane by a word of inputs.
 _DEPTH = C.LINE // C.LANES
@@ -28,7 +30,9 @@ _CHANNEL_TABLE, _TILE_SCRATCH = C.CHANNEL_TABLE_LINES * C.LINE, C.TILE_SCRATCH_L
 
 
 def layout(layer: Layer) -> Layout:
-    if layer.bits != 8 or len(layer.kernel) > 2:
+    if layer.bits != 8 or layer.weights.bits > 8:
+        return _INT16.layout(layer)
+    if len(layer.kernel) > 2:
         return Layout()
     if layer.depthwise:
         return Layout(C.LANES, _DEPTH, run_taps=math.prod(layer.kernel))
@@ -161,4 +165,5 @@ KERNELS: tuple[Kernel, ...] = (
     Kernel("max_pool", FOLDER / "max_pool.c", _pool),
     Kernel("avg_pool", FOLDER / "avg_pool.c", _avg_pool),
     Kernel("reduce", FOLDER / "reduce.c", adjacent_sums),
+    *_INT16.kernels,
 )

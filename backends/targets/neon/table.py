@@ -13,13 +13,17 @@ from stagewise.backends.targets.calls import (
     is_int8,
 )
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layer, Layout, read_constants
+from stagewise.backends.targets.int16 import Int16Kernels
 
 FOLDER = Path(__file__).parent
 C = read_constants(FOLDER)
+_INT16 = Int16Kernels(FOLDER)
 
 
 def layout(layer: Layer) -> Layout:
-    if layer.bits != 8 or len(layer.kernel) > 2:
+    if layer.bits != 8 or layer.weights.bits > 8:
+        return _INT16.layout(layer)
+    if len(layer.kernel) > 2:
         return Layout()
     # Half of a wide block would be padding, which only a narrow layer notices.
     is_narrow = layer.channels < 64 and -layer.channels % C.WIDE_BLOCK >= C.NARROW_BLOCK
@@ -75,4 +79,7 @@ _SCRATCH = {
     "reduce": any_sums,
 }
 
-KERNELS = tuple(Kernel(op, FOLDER / f"{op}.c", scratch) for op, scratch in _SCRATCH.items())
+KERNELS = (
+    *(Kernel(op, FOLDER / f"{op}.c", scratch) for op, scratch in _SCRATCH.items()),
+    *_INT16.kernels,
+)
