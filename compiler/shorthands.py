@@ -15,7 +15,7 @@ from stagewise.compiler import advice
 from stagewise.compiler.advice.spelling import PYTHON, Spelling
 from stagewise.compiler.annotate import Annotated, annotate
 from stagewise.compiler.capture.ties import Ties
-from stagewise.compiler.convert import FLOAT_BOUNDARY, Converted, convert
+from stagewise.compiler.convert import FLOAT_BOUNDARY, FLOAT_INSIDE, Converted, convert
 from stagewise.compiler.decompose import Decomposed, decompose
 from stagewise.compiler.floor import Floor, check_floor
 from stagewise.compiler.fuse import Fused, fuse
@@ -140,6 +140,8 @@ def run_checked(
     if lowering.get("quantized_io") and isinstance(model, Decomposed | Annotated):
         # The user's C reads and writes integers, so there the layers are widened instead.
         skip = check_skip("compile", skip) | FLOAT_BOUNDARY
+    if lowering.get("strict") and isinstance(model, Decomposed | Annotated):
+        skip = check_skip("compile", skip) | FLOAT_INSIDE
     decomposed = model if isinstance(model, Decomposed) else None
     if decomposed:
         calibration = rereadable(calibration, decomposed.signature)

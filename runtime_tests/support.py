@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 import stagewise.compiler as sw
+from stagewise.compiler.convert import FLOAT_BOUNDARY, FLOAT_INSIDE
 from stagewise.compiler.graph.nodes import is_tensor, op_name
 from stagewise.tools.noise import sqnr
 
@@ -68,6 +69,8 @@ class Net(nn.Module):
         return self.head(self.drop(self.pool(x).flatten(1)))
 
 
+#: Skipping these leaves a model with unlike inputs, joined outputs or slow state inaccurate.
+CURES = FLOAT_BOUNDARY | FLOAT_INSIDE | {"fit_ranges_to_readers"}
 NET_INPUT = (1, 3, 8, 8)
 
 

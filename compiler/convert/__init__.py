@@ -15,9 +15,13 @@ from stagewise.compiler.accuracy.scores import Score
 from stagewise.compiler.annotate import Annotated, observer_nodes
 from stagewise.compiler.convert.equalize import equalize_channels
 from stagewise.compiler.convert.exact import note_exact_arguments
-from stagewise.compiler.convert.feedback import widen_around_feedback, widen_feedback
+from stagewise.compiler.convert.feedback import settle_state, widen_around_feedback, widen_feedback
 from stagewise.compiler.convert.halves import store_halves
-from stagewise.compiler.convert.inputs import normalize_before_quantizing, scale_input_channels
+from stagewise.compiler.convert.inputs import (
+    keep_input_arithmetic,
+    normalize_before_quantizing,
+    scale_input_channels,
+)
 from stagewise.compiler.convert.levels import keep_given_integers, keep_wide_ranges
 from stagewise.compiler.convert.masks import keep_masked_results
 from stagewise.compiler.convert.outputs import (
@@ -54,16 +58,18 @@ from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.stage import SavableStage, expect
 
 _FROM_CALIBRATION = (
+    settle_state,
     drop_outliers,
     keep_wide_ranges,
     keep_given_integers,
     widen_feedback,
     widen_around_feedback,
     normalize_before_quantizing,
-    scale_input_channels,
+    keep_input_arithmetic,
     keep_part_scales,
     denormalize_after_dequantizing,
     scale_output_channels,
+    scale_input_channels,
     fit_ranges_to_readers,
     keep_masked_results,
     equalize_channels,
@@ -74,8 +80,12 @@ FLOAT_BOUNDARY = frozenset(
     for each in (
         *(widen_around_feedback, normalize_before_quantizing, scale_input_channels),
         *(keep_part_scales, denormalize_after_dequantizing, scale_output_channels),
-        keep_masked_results,
+        *(keep_input_arithmetic, keep_masked_results),
     )
+)
+#: The rewrites that add to `float_ops`, and so would make `strict=True` fail.
+FLOAT_INSIDE = frozenset(
+    each.name for each in (widen_feedback, keep_input_arithmetic, keep_masked_results)
 )
 #: They make up for the weights' rounding, so they change what the float graph computes.
 _FOR_ROUNDING = (round_to_inputs, correct_biases)

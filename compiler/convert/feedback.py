@@ -1,171 +1,102 @@
 """State that feeds back on itself. Rounding it at each step would keep it from decaying."""
 
-import itertools
-import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, Node
 
+from stagewise.compiler.accuracy.replay import Replay
+from stagewise.compiler.accuracy.reservoir import Call, Reservoir
 from stagewise.compiler.annotate.sensitive import sources_of
-from stagewise.compiler.convert.probe import probe
+from stagewise.compiler.convert.loops import SMALL_LAYER, is_small, slow_loops
 from stagewise.compiler.convert.unrounding import (
     is_absorbed,
     is_integer,
     is_layer,
     is_move,
     observer_at,
-    pattern_at,
     reached,
     unround,
     users_of,
 )
 from stagewise.compiler.graph.costs import macs_of
-from stagewise.compiler.graph.nodes import calls, is_float, op_name, value_of
-from stagewise.compiler.graph.patterns import WEIGHTED
+from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.graph.rewrite import Editor, rewrite
-from stagewise.compiler.graph.state import is_state, state_nodes
+from stagewise.compiler.graph.state import is_state, reset_state
 
-_IN_LOOP = "integers would keep its state from decaying, so the rewrite widen_feedback left it"
-_AROUND_LOOP = "it follows the level of a state, so the rewrite widen_around_feedback left it"
+#: Why the ops in a loop, and around it, are float.
+IN_LOOP = "integers would keep its state from decaying, so widen_feedback made it float"
+AROUND_LOOP = "it follows the level of a slow state, so widen_around_feedback made it float"
 
-#: A state that keeps this much of itself at each step sticks over 3 steps away from its true value.
-_SLOW = 0.85
-#: A layer of at most so many MACs may be a state's only way back to itself, and is then float too.
-_SMALL_LAYER = 1024
-#: They bring new values into a loop, once or twice for each step of it.
-_MERGES = ("add", "sub", "maximum", "minimum", "max", "min", "where", "lerp", "addcmul")
-_CHOICES = ("where", "masked_fill", "slice_scatter", "select_scatter", "index_put", "roll", "flip")
-#: The disturbances that are tried, against the state's size. Only a large one gets past a
-#: `maximum`, and only a small one past a `tanh`.
-_DISTURBANCES = (0.01, 100.0, -0.01, -100.0)
-_CALLS, _LEAST_ROUNDS, _MOST_ROUNDS = 3, 8, 128
+#: With more than this left of its initial value, a state has not reached its level. With more than
+#: the second, calibration says little about that level.
+_UNSETTLED, _FAR_FROM_SETTLED = 0.1, 0.5
+#: Calibration's calls are not made again if that runs more nodes than this.
+_MOST_NODES = 50_000
+#: A state that keeps this much of itself over all those calls is a sum, and has no level.
+_SUM = 0.9999
+
+
+def _slow_loops(editor: Editor) -> dict[frozenset[Node], float]:
+    if "loops" not in editor.memory:
+        is_observed = any(map(observer_at, editor.graph.nodes))
+        editor.memory["loops"] = slow_loops(editor.module, editor.settings) if is_observed else {}
+    return editor.memory["loops"]
+
+
+def _first_calls(reservoir: Reservoir | None) -> list[Call]:
+    """Those that follow each other from the initial state."""
+    found, windows = list[Call](), reservoir.first.windows if reservoir else []
+    for window in windows:
+        found += window.calls if window.start == windows[0].start + len(found) else ()
+    return found
+
+
+def _unsettled(editor: Editor, left: float) -> set[Node]:
+    count = len(_first_calls(editor.settings))
+    rates = _slow_loops(editor).items()
+    return {x for loop, rate in rates if count and min(rate, 1) ** count > left for x in loop}
+
+
+@rewrite("output", optional=True)
+def settle_state(node: Node, editor: Editor) -> bool:
+    """If calibration ended while a state was still rising, the observers see its calls once more,
+    from the level at which those calls would leave the state in the end."""
+    loops, module = _unsettled(editor, _UNSETTLED), editor.module
+    calls = _first_calls(editor.settings)
+    is_read = any(map(is_layer, reached(loops, lambda x: x.users)))
+    if not is_read or len(calls) * len(editor.graph.nodes) > _MOST_NODES:
+        return False
+    states = [attribute(x) for x in sorted(loops) if is_state(x) and not x.args]
+
+    def run(observes: bool) -> list[Tensor]:
+        replay = Replay(module, observes=observes)
+        for call in calls:
+            replay.outputs(call)
+        return [each.value for each in states]
+
+    changed = False
+    for state, first, second in zip(states, run(False), run(False), strict=True):
+        # Aitken's extrapolation, which is exact for a linear decay.
+        kept = (second - first) / (first - state.initial)
+        limit = (first + (second - first) / (1 - kept)).where((kept > 0) & (kept < _SUM), first)
+        changed |= bool(limit.abs().max() > (1 + _UNSETTLED) * first.abs().max())
+        state.value = limit
+    if changed:
+        run(True)
+    reset_state(module)
+    return changed
 
 
 @rewrite("output", optional=True)
 def widen_feedback(node: Node, editor: Editor) -> bool:
     """A slow loop is float, with the arithmetic that only makes its increments and its gates."""
-    is_observed = any(map(observer_at, editor.graph.nodes))
-    loops = (x for x in _loops(editor.module) if _is_slow(editor, x)) if is_observed else ()
-    ops = {x for loop in loops for x in loop if not observer_at(x)}
+    ops = {x for loop in _slow_loops(editor) for x in loop if not observer_at(x)}
     if not ops:
         return False
-    editor.memory["loops"] = ops = _only_feeding(editor.graph, ops)
-    return unround(editor, ops, _IN_LOOP, None)
-
-
-@rewrite("output", optional=True)
-def widen_around_feedback(node: Node, editor: Editor) -> bool:
-    """A level that decays spans more than integers hold, and more than calibration saw. So the
-    arithmetic from the inputs to such a loop, and from it to the next layer, is float too."""
-    if not (loops := editor.memory.get("loops")):
-        return False
-    exact, after = set(loops), set(loops)
-    for each in editor.graph.nodes:
-        sources = sources_of(each)
-        if each.op == "call_function" and not is_layer(each) and not is_absorbed(each):
-            is_exact = not is_integer(each) or exact.issuperset(sources)
-        else:
-            is_exact = each.op == "placeholder" or (is_absorbed(each) and each.args[0] in exact)
-        if is_exact:
-            exact.add(each)
-            after |= {each} if not after.isdisjoint(sources) else set()
-    found = reached(after, lambda x: exact.intersection(sources_of(x)))
-    ops = {x for x in found if x.op != "placeholder"}
-    return unround(editor, ops, _AROUND_LOOP, "widen_around_feedback")
-
-
-def _loops(module: GraphModule) -> Iterator[set[Node]]:
-    """The nodes of each cycle that computes. A history only moves its values."""
-    writes = dict(state_nodes(module))
-    reads = {write: read for read, write in writes.items()}
-
-    def cycle(read: Node, passes: Callable[[Node], bool]) -> set[Node]:
-        ahead = reached([read], lambda x: [reads[x]] if x in reads else filter(passes, x.users))
-        if writes[read] not in ahead:
-            return set()
-        return reached([read], lambda x: ahead & {*x.all_input_nodes, writes.get(x, x)})
-
-    done = set[Node]()
-    for read in (x for x in writes if is_float(x) and x not in done):
-        for passes in (lambda x: not is_layer(x), lambda x: not is_layer(x) or _is_small(x)):
-            if any(map(_computes, loop := cycle(read, passes))):
-                done |= loop
-                yield loop
-                break
-
-
-def _is_small(layer: Node) -> bool:
-    return (calls(layer, *WEIGHTED) or op_name(layer) == "matmul") and (
-        macs_of(layer) <= _SMALL_LAYER
-    )
-
-
-def _computes(node: Node) -> bool:
-    if node.op != "call_function" or not is_float(node) or op_name(node) in _CHOICES:
-        return False
-    pattern = pattern_at(node)
-    return not (pattern and pattern.shares) and op_name(node) != "getitem"
-
-
-def _is_slow(editor: Editor, loop: set[Node]) -> bool:
-    """Whether a disturbance of the state lasts, while all that comes from outside is held."""
-    if editor.settings is None:
-        return True
-    nodes = sorted(loop)
-    outside = {x for each in nodes for x in each.all_input_nodes} - loop
-    reads = [x for x in nodes if is_state(x) and not x.args]
-    steps: dict[Node, int] = {}
-    for each in nodes:
-        earlier = max((steps.get(x, 0) for x in each.all_input_nodes), default=0)
-        steps[each] = earlier + (each.op == "call_function" and op_name(each) in _MERGES)
-    least = _SLOW ** max(*steps.values(), 1)
-    kept = list(probe(editor.module, editor.settings, {*outside, *reads}, 4 * _CALLS))[::-4]
-    return any(
-        _lasts(nodes, values, reads, size, least)
-        for values, size in itertools.product(kept, _DISTURBANCES)
-    )
-
-
-def _lasts(
-    nodes: list[Node], values: Mapping[Node, Any], reads: list[Node], size: float, least: float
-) -> bool:
-    """Power iteration, for long enough that what is only delayed has left the state."""
-    rest = _advanced(nodes, values)
-    size *= max(float(x.abs().max()) for x in (*rest.values(), *map(values.get, reads))) or 1  # type: ignore[union-attr]
-    longest = max(max(value_of(x).shape, default=1) for x in reads)
-    rounds, logs = min(max(longest, _LEAST_ROUNDS), _MOST_ROUNDS), []
-    moved = {x: torch.full_like(values[x], size) for x in reads}
-    for _ in range(2 * rounds):
-        try:
-            new = _advanced(nodes, {**values, **{x: values[x] + moved[x] for x in reads}})
-        except (IndexError, RuntimeError):  # The state is a position, and this one is out of range.
-            return False
-        moved = {x: new[x.target] - rest[x.target] for x in reads}
-        gain = max(float(x.abs().max()) for x in moved.values()) / abs(size)
-        if not least / 4 < gain < math.inf:
-            return False
-        moved = {read: x / gain for read, x in moved.items()}
-        logs.append(math.log(gain))
-    return sum(logs[rounds:]) >= rounds * math.log(least)
-
-
-@torch.no_grad()
-def _advanced(nodes: list[Node], given: Mapping[Node, Any]) -> dict[Any, Tensor]:
-    """The new value of each state, by its name."""
-    values, written = dict(given), {}
-    for node in nodes:
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-        if node.op == "call_function":
-            values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
-        elif is_state(node) and args:
-            written[node.target] = args[0]
-        elif args:
-            values[node] = args[0]
-    return written
+    editor.memory["widened"] = ops = _only_feeding(editor.graph, ops)
+    return unround(editor, ops, IN_LOOP, None)
 
 
 def _only_feeding(graph: Graph, loop: Collection[Node]) -> set[Node]:
@@ -179,3 +110,29 @@ def _only_feeding(graph: Graph, loop: Collection[Node]) -> set[Node]:
         if node not in loop and is_move(node) and found.isdisjoint(sources_of(node)):
             found.discard(node)
     return found
+
+
+@rewrite("output", optional=True)
+def widen_around_feedback(node: Node, editor: Editor) -> bool:
+    """A level that decays spans more than integers hold, and more than calibration saw. So the
+    arithmetic from the inputs to such a loop, and from it to the next layer, is float too. So are
+    the layers after it, if they are small and calibration ended long before it settled."""
+    if not (loops := editor.memory.get("widened")):
+        return False
+    later = reached(loops & _unsettled(editor, _FAR_FROM_SETTLED), users_of)
+    layers = [x for x in later if is_layer(x)]
+    if layers and all(map(is_small, layers)) and sum(map(macs_of, layers)) <= 2 * SMALL_LAYER:
+        loops = loops | {x for x in later if x.op == "call_function"}
+    exact, after = set(loops), set(loops)
+    for each in editor.graph.nodes:
+        sources = sources_of(each)
+        if each.op == "call_function" and not is_layer(each) and not is_absorbed(each):
+            is_exact = not is_integer(each) or exact.issuperset(sources)
+        else:
+            is_exact = each.op == "placeholder" or (is_absorbed(each) and each.args[0] in exact)
+        if is_exact:
+            exact.add(each)
+            after |= {each} if not after.isdisjoint(sources) else set()
+    found = reached(after, lambda x: exact.intersection(sources_of(x)))
+    ops = {x for x in found if x.op != "placeholder"}
+    return unround(editor, ops, AROUND_LOOP, "widen_around_feedback")

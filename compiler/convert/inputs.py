@@ -1,6 +1,6 @@
 """Inputs whose features have unlike ranges, or lie far from zero. One scale would lose them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,17 +14,17 @@ from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.probe import probe, rounded
 from stagewise.compiler.convert.unrounding import (
-    is_affine,
+    converts,
     is_integer,
     is_layer,
     is_move,
     observer_at,
     reached,
-    unround,
+    unround_boundary,
     use_observer,
 )
 from stagewise.compiler.graph.meta import meta
-from stagewise.compiler.graph.nodes import aten, attribute, is_static
+from stagewise.compiler.graph.nodes import aten, attribute, is_static, readers
 from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.state import state_nodes
@@ -41,8 +41,21 @@ _HEADROOM, _DOUBT = 1.05, 3.0
 
 @rewrite("output", optional=True)
 def normalize_before_quantizing(node: Node, editor: Editor) -> bool:
-    """The arithmetic on an input stays float as far as rounding it earlier would lose the result."""
+    """`(x - mean) / std` on an input becomes a part of quantizing it, if rounding `x` would lose
+    the result."""
+    return _unround_lost(editor, "normalize_before_quantizing", lambda x: is_move(x) or converts(x))
+
+
+@rewrite("output", optional=True)
+def keep_input_arithmetic(node: Node, editor: Editor) -> bool:
+    """The same for other ops with no weights, such as `x - x.mean()`. They stay float."""
+    return _unround_lost(editor, "keep_input_arithmetic", lambda x: True)
+
+
+def _unround_lost(editor: Editor, name: str, may_change: Callable[[Node], bool]) -> bool:
     head = _head(editor.module)
+    fixed = (x for x in head if is_integer(x) and not may_change(x))
+    head -= reached(fixed, lambda x: head.intersection(x.users))
     ends = [
         user
         for each in editor.graph.nodes
@@ -57,7 +70,7 @@ def normalize_before_quantizing(node: Node, editor: Editor) -> bool:
         lost = next((x for x in ends if _is_lost(x, exact, actual)), None)
         if lost is None:
             break
-        _unround_up_to(editor, lost, head, "normalize_before_quantizing")
+        _unround_up_to(editor, lost, head, name)
         ends, changed = [x for x in ends[ends.index(lost) + 1 :] if x.users], True
     return changed
 
@@ -75,9 +88,7 @@ def _unround_up_to(editor: Editor, end: Node, head: Collection[Node], name: str)
     writes = dict(state_nodes(editor.module))
     found = reached([observed(end)], lambda x: [writes[x]] if x in writes else sources_of(x))
     nodes = [x for x in found if x in head and x.op != "placeholder"]
-    for each in filter(is_affine, nodes):
-        meta(each).converts = True
-    unround(editor, nodes, _REASON, name)
+    unround_boundary(editor, nodes, _REASON, name)
 
 
 def _is_lost(
@@ -120,17 +131,18 @@ def scale_input_channels(node: Node, editor: Editor) -> bool:
     scaled = weight * reach.reshape(by_group)
     high = attribute(layer.weight).quant_max
     signal = float((weight * spread).square().sum())
-    noise = _noise(weight, spread, old.step, high)
-    if not _is_worth(
-        signal, noise, _noise(scaled, spread / reach.reshape(by_group), spans.step, high)
-    ):
+    # Nothing is gained if the result's own rounding is as coarse.
+    later = _result_step(node) ** 2 / 12 * len(layer.real_weight)
+    noise = _noise(weight, spread, old.step, high) + later
+    left = _noise(scaled, spread / reach.reshape(by_group), spans.step, high) + later
+    if not _is_worth(signal, noise, left):
         return False
 
     source, along = observed(layer.x), (-1, *[1] * (-1 - axis))
     centred = editor.call(aten.sub.Tensor, source, centres.float().reshape(along))
     result = editor.call(aten.mul.Tensor, centred, reach.reciprocal().float().reshape(along))
     for each in (centred, result):
-        meta(each).converts = meta(each).is_added = True
+        meta(each).is_added = True
     rounding = editor.add("call_module", layer.x.target, (result,))
     meta(rounding).val = meta(result).val
     # Later rewrites read the channels' statistics.
@@ -166,6 +178,12 @@ def _ranges(layer: Layer, channels: Channels, centred: bool) -> tuple[Tensor, Te
     free = ((peaks * reach).square().mean().sqrt() / 2 / peaks).nan_to_num(1.0, 1.0)
     whole = float(low.abs().maximum(high.abs()).max()) or 1.0
     return centres, reach.where(reach > 0, free.clamp(whole * 2**-24, whole))
+
+
+def _result_step(node: Node) -> float:
+    while (observer := observer_at(node)) is None:
+        node = readers(node)[0]
+    return observer.step
 
 
 def _noise(weight: Tensor, spread: Tensor, step: float, high: int) -> float:

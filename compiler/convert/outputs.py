@@ -14,6 +14,7 @@ from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.unrounding import (
     before_layers,
+    converts,
     is_absorbed,
     is_affine,
     is_integer,
@@ -21,7 +22,7 @@ from stagewise.compiler.convert.unrounding import (
     observer_at,
     pattern_at,
     reached,
-    unround,
+    unround_boundary,
     use_observer,
     users_of,
 )
@@ -45,7 +46,7 @@ _MOST_GAIN = 2.0**20
 
 @rewrite(aten.cat.default, aten.index_copy.default, optional=True)
 def keep_part_scales(node: Node, editor: Editor) -> bool:
-    """Parts of unlike size are joined in float, where the result is returned or taken apart again."""
+    """Parts of unlike size are joined in float, if the result is returned or taken apart."""
     if not is_integer(node) or (pattern := pattern_at(node)) is None:
         return False
     parts = list(pattern.operands(Role.SHARED))
@@ -54,7 +55,7 @@ def keep_part_scales(node: Node, editor: Editor) -> bool:
     after = _carrying(node, editor)
     if not _is_kept_apart(after, attribute(parts[0])):
         return False
-    _unround(editor, after, "keep_part_scales")
+    unround_boundary(editor, after, _REASON, "keep_part_scales")
     return True
 
 
@@ -70,25 +71,19 @@ def _is_finer(node: Node, shared: RangeObserver) -> bool:
 
 
 def _carrying(start: Node, editor: Editor) -> set[Node]:
-    """It and the ops after it that pass its values on: moves, and past the last layer any
-    elementwise op on the whole of it."""
+    """It and the ops after it that pass its values on: moves, and past the last layer a
+    gain, an offset or a clamp on the whole of it."""
     if "inner" not in editor.memory:
         editor.memory["inner"] = before_layers(editor.graph)
     whole, found = {start}, {start}
     for node in sorted(reached([start], users_of)):
         sources = sources_of(node)
-        is_elementwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
         keeps_whole = not whole.isdisjoint(sources) and not calls(node, aten.slice.Tensor)
-        is_last = keeps_whole and is_elementwise and node not in editor.memory["inner"]
-        if (is_move(node) and not found.isdisjoint(sources)) or (is_last and _is_gentle(node)):
+        is_last = keeps_whole and converts(node) and node not in editor.memory["inner"]
+        if (is_move(node) and not found.isdisjoint(sources)) or is_last:
             found.add(node)
             whole |= {node} if keeps_whole else set()
     return found
-
-
-def _is_gentle(node: Node) -> bool:
-    """A sigmoid, say, makes values alike."""
-    return is_affine(node) or calls(node, aten.clamp.default, aten.relu.default, aten.abs.default)
 
 
 def _is_kept_apart(nodes: set[Node], shared: RangeObserver) -> bool:
@@ -99,12 +94,6 @@ def _is_kept_apart(nodes: set[Node], shared: RangeObserver) -> bool:
         if any(is_finer or not is_integer(x) for x in others if not is_state(x)):
             return True
     return False
-
-
-def _unround(editor: Editor, nodes: set[Node], name: str) -> None:
-    for each in filter(is_affine, nodes):
-        meta(each).converts = True
-    unround(editor, nodes, _REASON, name)
 
 
 @rewrite(aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor, optional=True)
@@ -135,7 +124,7 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
     last = next(filter(None, map(observer_at, chain[-1].users)), None)
     if last is None or node in editor.memory["inner"] or not _is_kept_apart(after, last):
         return False
-    _unround(editor, after, "denormalize_after_dequantizing")
+    unround_boundary(editor, after, _REASON, "denormalize_after_dequantizing")
     return True
 
 
@@ -193,5 +182,5 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
         set_origin(each, replace(origin_of(each), gains=(axis, tuple(gains.tolist()))))
     set_origin(own, origin_of(last))
     set_origin(rounding, origin_of(restored))
-    _unround(editor, {restored, *after}, "scale_output_channels")
+    unround_boundary(editor, {restored, *after}, _REASON, "scale_output_channels")
     return True

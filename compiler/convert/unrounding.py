@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from torch.fx import Graph, Node
 
 from stagewise.backends.ops import moves_data
-from stagewise.backends.ops.declaration import Role
+from stagewise.backends.ops.declaration import CLAMPS, Role
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.graph.meta import meta, module_meta, scheme_of
@@ -42,6 +42,11 @@ def is_affine(node: Node) -> bool:
     """Whether it only adds a constant to its operand, or multiplies it by one."""
     is_quotient = calls(node, aten.div.Tensor) and not is_static(node.args[1])
     return calls(node, *_AFFINE) and len(sources_of(node)) == 1 and not is_quotient
+
+
+def converts(node: Node) -> bool:
+    """Whether it can be a part of quantizing or dequantizing, which scale, offset and clamp."""
+    return is_affine(node) or (calls(node, *CLAMPS) and len(sources_of(node)) == 1)
 
 
 def is_move(node: Node) -> bool:
@@ -131,6 +136,13 @@ def unround(editor: Editor, nodes: Collection[Node], reason: str, boundary: str 
         lost = before - _integer_boundary(graph)
         notes.float_boundary = {**notes.float_boundary, **dict.fromkeys(sorted(lost), boundary)}
     return bool(touched)
+
+
+def unround_boundary(editor: Editor, nodes: Collection[Node], reason: str, name: str) -> None:
+    """The same next to an input or an output, where gains and offsets are no float ops."""
+    for node in filter(converts, nodes):
+        meta(node).converts = True
+    unround(editor, nodes, reason, name)
 
 
 def _integer_boundary(graph: Graph) -> set[str]:

@@ -14,6 +14,7 @@ from stagewise.backends.format.report import FloatOp, Report, first_few
 from stagewise.backends.ops import op_of
 from stagewise.backends.support.errors import CompileError, warn
 from stagewise.backends.targets import resolve_target
+from stagewise.compiler.convert.feedback import AROUND_LOOP, IN_LOOP
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
 from stagewise.compiler.fuse.float_ops import find_float_ops
@@ -128,8 +129,9 @@ def lower(
         module_meta(module).applied |= {OVERLAPS}
     boundary.check_still_dynamic(module, signature)
     schedule = read_schedule(emitted.file, emitted.places)
-    if float_ops:
-        warn(f"{_listing(float_ops)}\nreport.float_ops lists them. {_ADVICE}")
+    # A loop that was made float is as it should be, and no slower.
+    if unwanted := [op for op in float_ops if op.reason not in (IN_LOOP, AROUND_LOOP)]:
+        warn(f"{_listing(unwanted)}\nreport.float_ops lists them. {_ADVICE}")
     report = Report(
         float_ops,
         emitted.arena_bytes,

@@ -313,6 +313,14 @@ LOOPS = {
     "gated": lambda: loop(gated, gate=nn.Linear(32, 16)),
     "resonator": lambda: stateful(resonator, {"a": torch.zeros(1, 16), "b": torch.zeros(1, 16)}),
     "matrix": lambda: loop(lambda m, s, x: m.mix(s) + 0.01 * x, mix=mixing()),
+    "small_head": lambda: loop(
+        lambda m, s, x: 0.999 * s + 0.001 * x, read=lambda m, s, x: m.head(s), head=mlp(16)
+    ),
+    "large_head": lambda: loop(
+        lambda m, s, x: 0.995 * s + 0.005 * x,
+        read=lambda m, s, x: m.head(s),
+        head=nn.Linear(16, 256),
+    ),
     "gain_control": lambda: loop(
         lambda m, s, x: 0.99 * s + 0.01 * x.abs(), read=lambda m, s, x: x / (s + 1e-3)
     ),

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import stagewise.compiler as sw
-from runtime_tests.support import NET_INPUT, Apply, Net, plain, trained
+from runtime_tests.support import CURES, NET_INPUT, Apply, Net, plain, trained
 from stagewise.tools.noise import sqnr
 
 
@@ -24,7 +24,7 @@ INT8 = sw.Quantizer()
 
 
 def compile_on(model, data, quantizer=INT8, **options):
-    return sw.compile(model, (data[:1],), quantizer, calibration=data, **options)
+    return sw.compile(model, (data[:1],), quantizer, calibration=data, skip=CURES, **options)
 
 
 def advised(message):
@@ -99,8 +99,10 @@ def test_firmware_is_told_what_float_costs():
 
 def test_every_shorthand_warns_once_and_a_saved_stage_keeps_the_figure(raw_features, tmp_path):
     model, data = raw_features
-    told(sw.quantize_pt2, model, (data[:1],), INT8, calibration=data)
-    converted, message = told(sw.convert_pt2, model, (data[:1],), INT8, calibration=data)
+    told(sw.quantize_pt2, model, (data[:1],), INT8, calibration=data, skip=CURES)
+    converted, message = told(
+        sw.convert_pt2, model, (data[:1],), INT8, calibration=data, skip=CURES
+    )
     converted.save(tmp_path / "converted.pt2")
     program, resumed = told(sw.compile, sw.load(tmp_path / "converted.pt2"), ())
     assert resumed.splitlines()[0] == message.splitlines()[0]
@@ -109,7 +111,9 @@ def test_every_shorthand_warns_once_and_a_saved_stage_keeps_the_figure(raw_featu
 
 def test_data_that_can_be_read_only_once_is_enough(raw_features):
     model, data = raw_features
-    _, message = told(sw.compile, model, (data[:1],), INT8, calibration=iter(data.split(1)))
+    _, message = told(
+        sw.compile, model, (data[:1],), INT8, calibration=iter(data.split(1)), skip=CURES
+    )
     assert compile_on(model, data, advised(message)).report.sqnr > 20
 
 

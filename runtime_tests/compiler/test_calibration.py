@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import stagewise.compiler as sw
-from runtime_tests.support import Apply, assert_identical, plain, trained
+from runtime_tests.support import CURES, Apply, assert_identical, plain, trained
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.tools.noise import sqnr
 
@@ -120,12 +120,14 @@ def test_one_wide_branch_of_many_is_not_an_outlier():
     model = plain(lambda x, y: torch.cat([*x.split(1), y]))
     samples = [(torch.randn(30, 4), 20 * torch.randn(1, 4)) for _ in range(20)]
     with pytest.warns(sw.CompileWarning, match="inaccurate: part . of 2 .* from input inputs_0"):
-        converted = sw.convert_pt2(model, samples[0], calibration=samples)
+        converted = sw.convert_pt2(
+            model, samples[0], sw.Quantizer(), calibration=samples, skip=CURES
+        )
     assert sqnr(samples[0][1], converted(*samples[0])[-1:]) > 30
 
 
 def _convert(model, x):
-    return sw.convert(sw.annotate(sw.decompose(model, (x,))).calibrate(x))
+    return sw.convert(sw.annotate(sw.decompose(model, (x,))).calibrate(x), skip=CURES)
 
 
 def test_a_cat_that_drowns_one_part_is_warned_of():
