@@ -78,9 +78,10 @@ def test_it_declines_where_it_wins_little(scheme, data):
 
 def test_the_score_is_not_taken_on_fitted_samples():
     model, data = trained(nn.Linear(256, 64)), correlated(128, 256, rank=24)
-    fused = sw.quantize_pt2(model, (data[:1],), WIDE, calibration=data[:64])
+    converted = sw.convert_pt2(model, (data[:1],), WIDE, calibration=data[:64])
+    fused = sw.fuse(converted)
     fresh = sqnr(flat(model(data[64:])), flat([fused(x) for x in data[64:].split(1)]))
-    for selection in (fused.reference.quick, fused.reference.thorough):
+    for selection in (converted.reference.quick, converted.reference.thorough):
         calls = [call for window in selection.windows for call in window.calls]
         actual = [fused(*call.inputs) for call in calls]
         assert sqnr(flat([call.outputs for call in calls]), flat(actual)) < fresh + 1.5
