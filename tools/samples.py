@@ -62,9 +62,9 @@ def _real(signature: Signature, sample: Any) -> Any:
     return signature.as_keywords(real)
 
 
-def reusable(samples: Any) -> Iterable[Any] | None:
+def reusable(samples: Any, stage: str = "calibrate") -> Iterable[Any] | None:
     """A generator can be read only once."""
-    return None if samples is None else list(as_samples(samples))
+    return None if samples is None else list(as_samples(samples, stage))
 
 
 def count_samples(calls: Sequence[Call]) -> int:
@@ -74,4 +74,6 @@ def count_samples(calls: Sequence[Call]) -> int:
 
 def subsample(calls: Sequence[Call], count: int, stage: Stage) -> list[Call]:
     """At most `count` of the calls. A model with state needs them in a row."""
-    return list(calls[:: 1 if state_nodes(stage.module) else max(len(calls) // count, 1)][:count])
+    if state_nodes(stage.module) or len(calls) <= count:
+        return list(calls[:count])
+    return [calls[n * len(calls) // count] for n in range(count)]

@@ -10,12 +10,13 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from stagewise.backends.runtime.generate import host_files
 from stagewise.backends.support import cache
 from stagewise.backends.support.errors import ProgramError
+from stagewise.backends.support.progress import progress
 from stagewise.backends.targets import host_targets
 
 EXACT_FLOATS = ("-fno-trapping-math", "-ffp-contract=off")
@@ -83,7 +84,13 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
         return output
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compile_one, sources))
+        jobs = [pool.submit(compile_one, name) for name in sources]
+        try:
+            for job in progress(as_completed(jobs), "building the kernels", "file", len(jobs)):
+                job.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+    objects = [job.result() for job in jobs]
     library = directory / "libstagewise.so"
     links = [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}"]
     links += ["-lexecutorch", "-lexecutorch_threadpool"]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from stagewise.backends.support.progress import bars_hidden
+
 _HELD: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
@@ -45,7 +47,8 @@ def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(("stagewise.", "contextlib")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, CompileWarning, stacklevel=level)
+    with bars_hidden():
+        warnings.warn(message, CompileWarning, stacklevel=level)
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import logging
 import os
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stagewise.backends.support.progress import STANDARD_ERROR
 from stagewise.backends.support.torch_private import FakeTensor, pytree
 
 _LOG_LINES = {
@@ -25,8 +25,6 @@ _WARNINGS = (
     # `decompose` has its own warning, which leaves out caches of weights.
     r"The tensor attributes? .* assigned during export",
 )
-#: Two threads that swapped standard error at once would lose it for good.
-_REDIRECTING = threading.RLock()
 
 
 def silence_import_logs() -> None:
@@ -49,7 +47,7 @@ def quiet_libraries() -> Iterator[None]:
 @contextmanager
 def native_lines_dropped(prefix: bytes) -> Iterator[None]:
     """Hold back standard error for a moment, then pass on the lines without this prefix."""
-    with _REDIRECTING, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as original:
+    with STANDARD_ERROR, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as original:
         os.dup2(held.fileno(), 2)
         try:
             yield

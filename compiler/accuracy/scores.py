@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stagewise.backends.ops.softmax import MASKED
+from stagewise.backends.support.progress import progress
 from stagewise.compiler.accuracy.reference import LEAST_SHARE, Reference, Selection
 from stagewise.compiler.accuracy.reservoir import Call, Level, Window
 
@@ -102,7 +103,10 @@ class Scorer:
 
     def findings(self, selection: Selection | None = None) -> list[Finding]:
         selection = selection or self.reference.thorough
-        for window, call in self._runner.calls(set(selection.windows) - self._sums.keys()):
+        new = set(selection.windows) - self._sums.keys()
+        count = sum(len(window.calls) for window in new)
+        calls = progress(self._runner.calls(new), "scoring", "call", count) if new else ()
+        for window, call in calls:
             sums = self._sums.setdefault(window, [{} for _ in call.outputs])
             self._add(sums, call, self._runner.outputs(call))
         typical, found = set(selection.typical), list[Finding]()

@@ -1,5 +1,6 @@
 """The `stagewise` command. Nothing heavy is imported until a command runs."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -38,7 +39,9 @@ def _run(options: Any) -> int:
         try:
             for name in options.imports:
                 user_code.import_named(name)
-            result = commands.COMMANDS[options.command](options)
+            # Only the result goes to standard output, whatever a model's own code prints.
+            with contextlib.redirect_stdout(sys.stderr):
+                result = commands.COMMANDS[options.command](options)
         except StagewiseError as error:
             print(f"stagewise: error: {error}", file=sys.stderr)
             return 1

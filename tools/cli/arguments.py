@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib.metadata
 import json
+import math
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -59,6 +60,38 @@ def _numbers(text: str) -> list[float]:
     except (ValueError, ArithmeticError):
         message = f"expected numbers such as 0.5, 1/255 or 0.485,0.456,0.406, not {text!r}"
         raise argparse.ArgumentTypeError(message) from None
+
+
+def _floor(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    raise argparse.ArgumentTypeError(f"expected a number, not {text!r}")
+
+
+def _search_options(command: argparse.ArgumentParser, floor: str) -> None:
+    command.add_argument("--min-sqnr", type=_floor, metavar="DB", help=floor)
+    command.add_argument(
+        "--no-float",
+        action="store_true",
+        help="widen layers only to wider integers, as for a core with no FPU",
+    )
+
+
+def _labels_option(command: argparse.ArgumentParser, of: str) -> None:
+    command.add_argument(
+        "--labels",
+        metavar="FILE[:NAME]",
+        help=f"the true classes of {of}, to measure accuracy: an array, a table's column, a text "
+        "file with one on each line, or the data's own folder if each class has a subfolder",
+    )
+
+
+def _sample_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--samples", metavar="DATA", help="to measure on; by default, calibration data"
+    )
+    _labels_option(command, "--samples, or else of --calibration")
 
 
 def _data_options(command: argparse.ArgumentParser) -> None:
@@ -171,6 +204,7 @@ def _lowering_options(command: argparse.ArgumentParser) -> None:
 def _running_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", metavar="DATA", help="the inputs")
     command.add_argument("-o", "--output", type=Path, help="a .npy or .npz file for the outputs")
+    _labels_option(command, "DATA")
     _data_options(command)
 
 
@@ -214,6 +248,9 @@ def parser() -> argparse.ArgumentParser:
     _scheme_options(each)
     add = each.add_argument
     add("-o", "--output", type=Path, help="by default, named after the model")
+    _search_options(
+        each, "widen layers until the result has this SQNR; 20 unless a scheme is given"
+    )
     _lowering_options(each)
     add("--stop-after", choices=("decompose", "convert", "fuse"), help="save that stage as a .pt2")
     add("--dump-dir", type=Path, metavar="FOLDER", help="write each stage's graph there")
@@ -229,16 +266,23 @@ def parser() -> argparse.ArgumentParser:
     each = command("debug", "find the stage or the layer that loses accuracy")
     _model_options(each, needs_calibration=False)
     _scheme_options(each)
-    each.add_argument(
-        "--samples", metavar="DATA", help="to measure on; by default, calibration data"
-    )
+    _sample_options(each)
+    _search_options(each, "the floor, under which a remedy is tried; by default, 20")
     each.add_argument("--html", type=Path, metavar="FILE", help="also write the report as a page")
 
     each = command("tune", "find the few layers to move from int8 to meet an accuracy floor")
     _model_options(each, needs_calibration=True)
     add = each.add_argument
-    add("--min-sqnr", type=float, required=True, metavar="DB", help="the floor")
-    add("--samples", metavar="DATA", help="to measure on; by default, half the calibration data")
+    _sample_options(each)
+    _search_options(each, "the floor, as an SQNR")
+    add("--metric", metavar="FILE.py:FUNCTION", help="scores a Program; higher is better")
+    add(
+        "--min-metric",
+        type=_floor,
+        metavar="NUMBER",
+        help="the floor for --metric, or for the accuracy on --labels, from 0 to 1. That is by "
+        "default 0.01 under the float model's. Write a negative one as --min-metric=-1e-3",
+    )
     add("-o", "--output", type=Path, help="also compile the result to this .pte")
     _lowering_options(each)
 

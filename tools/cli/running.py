@@ -14,17 +14,19 @@ from stagewise.backends.support import files
 from stagewise.backends.support.errors import UsageError
 from stagewise.backends.support.torch_private import pytree
 from stagewise.compiler.annotate.samples import calls_for
+from stagewise.tools.classes import percent
 from stagewise.tools.cli.data import Data
 from stagewise.tools.cli.results import Result, check_output
 from stagewise.tools.cli.saturation import Saturation
 from stagewise.tools.data.fitting import read_batches
 from stagewise.tools.formatting import json_text
+from stagewise.tools.samples import as_real
 
 
 def run_on_data(options: Any, data: Data, subject: Any, call: Callable[..., Any]) -> Result:
     """Runs all of the data, and joins the calls' outputs."""
     signature = subject.signature
-    check_output(options.output, options.file, options.data)
+    check_output(options.output, options.file, options.data, options.labels)
     suffixes = (".npz", ".npy") if len(signature.outputs) == 1 else (".npz",)
     if options.output and options.output.suffix.lower() not in suffixes:
         raise UsageError(
@@ -33,6 +35,7 @@ def run_on_data(options: Any, data: Data, subject: Any, call: Callable[..., Any]
     columns: list[list[Tensor]] = [[] for _ in signature.outputs]
     saturation = Saturation(subject)
     batches = read_batches(data.found["data"], signature, data.settings, saturation.add)
+    labelled = data.labelled(map(signature.as_keywords, batches), signature, options.command)
     saturation.warn()
     for number, batch in enumerate(batches):
         calls = calls_for(signature, signature.as_keywords(batch), number, options.command)
@@ -49,12 +52,16 @@ def run_on_data(options: Any, data: Data, subject: Any, call: Callable[..., Any]
         for name, x in _joined(info.name, column)
     }
     lines = [f"{name}: {x.dtype}{list(x.shape)}\n{x}" for name, x in arrays.items()]
+    facts: dict[str, Any] = {"outputs": {name: x.tolist() for name, x in arrays.items()}}
+    if labelled:
+        output = labelled.output
+        column = as_real([output.info] * len(columns[output.index]), columns[output.index])
+        facts["accuracy"] = labelled.accuracy_of(labelled.scores(column))
+        lines.append(f"Accuracy on {len(labelled.labels):,} samples: {percent(facts['accuracy'])}.")
     if options.output:
         _save(options.output, arrays)
         lines.append(f"Wrote {options.output}.")
-    return Result(
-        "\n".join(lines), json_text({"outputs": {name: x.tolist() for name, x in arrays.items()}})
-    )
+    return Result("\n".join(lines), json_text(facts))
 
 
 def _unfilled(x: Tensor, total: int, rows: int) -> Tensor:

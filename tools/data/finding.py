@@ -35,13 +35,7 @@ class Found:
 
 def find_data(argument: str | os.PathLike[str]) -> Found:
     """`argument` is a file, a folder, or either with `:NAME` to pick one array."""
-    text = os.fspath(argument)
-    # Both a path and an array's name may hold colons.
-    ends = [len(text), *(n for n in reversed(range(len(text))) if text[n] == ":")]
-    end = next((n for n in ends if os.path.exists(text[:n])), None)
-    if end is None:
-        raise UsageError(f"cannot read {text}: there is no such file or folder.")
-    path, picked = Path(text[:end]), text[end + 1 :] or None
+    path, picked = path_and_name(argument)
     try:
         kind, files, others = _in_folder(path) if path.is_dir() else (_kind(path), [path], [])
     except OSError as error:
@@ -55,6 +49,16 @@ def find_data(argument: str | os.PathLike[str]) -> Found:
         advice = " To pick columns, pass --columns." * (kind == TABLES)
         raise UsageError(f":{picked} picks an array, but {path} holds none.{advice}")
     return Found(path, kind, natsorted(files, alg=ns.PATH), picked, sorted(others))
+
+
+def path_and_name(argument: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Of `PATH` or `PATH:NAME`. Both may hold colons."""
+    text = os.fspath(argument)
+    ends = [len(text), *(n for n in reversed(range(len(text))) if text[n] == ":")]
+    end = next((n for n in ends if os.path.exists(text[:n])), None)
+    if end is None:
+        raise UsageError(f"cannot read {text}: there is no such file or folder.")
+    return Path(text[:end]), text[end + 1 :] or None
 
 
 def _kind(file: Path) -> str | None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -77,6 +78,33 @@ def read_sheet(file: Path) -> Sheet:
             )
     names = [[row.at(n) for row in header if row.at(n)] for n in range(width)]
     return Sheet(file, separator, names, [n for n in numeric if n < width], body)
+
+
+def read_any_sheet(file: Path, heading: re.Pattern[str]) -> Sheet:
+    """Also a table with no numbers. Its header is the first row with a cell that is `heading`."""
+    text = _text(file)
+    tables = {x: [r for r in _rows(file, text, x) if not _is_comment(r)] for x in _splitting(text)}
+
+    def width(separator: str) -> int:
+        return statistics.median_low(len(x.cells) for x in tables[separator] or [Row(0, [])])
+
+    rows = tables[separator := max(tables, key=width)]
+    late = rows[len(rows) // 2 :]
+    # Spaces part a name from a number, as in `cat.png 3`, but not the words of a name.
+    cells = [[x for cell in row.cells for x in cell.split()] for row in late]
+    if 2 * sum(any(map(is_number, each)) for each in cells) >= len(late):
+        return read_sheet(file)
+    named = next((n for n, x in enumerate(rows) if any(map(heading.fullmatch, x.cells))), None)
+    header = Row(0, []) if named is None else rows[named]
+    body = [x for x in rows[0 if named is None else named + 1 :] if x.cells != header.cells]
+    columns = range(max(len(x.cells) for x in rows))
+    return Sheet(file, separator, [[header.at(n)] * bool(header.at(n)) for n in columns], [], body)
+
+
+def _splitting(text: str) -> list[str]:
+    """The separators that stand outside quotes."""
+    unquoted = re.sub(r'"[^"]*"', "", text)
+    return [x for x in SEPARATORS if x != " " and x in unquoted] or [","]
 
 
 def _text(file: Path) -> str:

@@ -70,6 +70,16 @@ def read_tables(found: Found, info: TensorInfo, settings: Settings) -> list[Tens
     return result
 
 
+def last_rows(found: Found, info: TensorInfo, settings: Settings) -> list[int]:
+    """For each sample, the index of its last row among those of all the files."""
+    ends, start = [], 0
+    for sheet in map(read_sheet, found.files):
+        windows = _choose(sheet, info, settings)[1]
+        ends += range(start + windows.steps - 1, start + len(sheet.rows), windows.hop)
+        start += len(sheet.rows)
+    return ends
+
+
 def _choose(sheet: Sheet, info: TensorInfo, settings: Settings) -> tuple[Sequence[int], Windows]:
     """Without `columns`, those of numbers that are not named as a time, an index or a label."""
     if settings.columns is not None:

@@ -11,6 +11,7 @@ from torch.fx.node import map_arg
 
 from stagewise.backends.ops import OPS, moves_data, op_of
 from stagewise.backends.ops.declaration import Arguments, Tolerance
+from stagewise.backends.support.progress import progress
 from stagewise.compiler.graph.modules import fresh_copy
 from stagewise.compiler.graph.nodes import call_of, calls
 from stagewise.compiler.stage import Stage
@@ -147,6 +148,7 @@ def first_mismatch(
         each = _Check(*fields)
         for call in samples:
             yield from each.mismatches(call)
+            bar.update()
 
     def mismatches() -> Iterator[StageMismatch]:
         yield from check("decompose", run(model), run(decomposed), same)
@@ -168,4 +170,5 @@ def first_mismatch(
         # A running program cannot be given values, so here the stage before gets the program's.
         yield from check("serialize", run(program), run(lowered), same)
 
-    return next(mismatches(), None)
+    with progress(None, "checking contracts", "check", len(results) * len(samples)) as bar:
+        return next(mismatches(), None)

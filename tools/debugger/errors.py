@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from stagewise.backends.support.arithmetic import QuantParams
+from stagewise.backends.support.progress import progress
 from stagewise.compiler.accuracy.reservoir import Window
 from stagewise.compiler.accuracy.scores import Finding, Scorer, decibels_of
 from stagewise.compiler.graph.nodes import readers
@@ -85,7 +86,8 @@ def _measure(
 ) -> None:
     # Of the readers of one rounded value, one stands for all.
     firsts = {*{each.node: each for each in owners}.values()}
-    picks = _KEPT // sum(len(window.calls) for window in windows) + 1
+    count = sum(len(window.calls) for window in windows)
+    picks = _KEPT // count + 1
     random = torch.Generator().manual_seed(0)
 
     def note(
@@ -104,7 +106,7 @@ def _measure(
         return result
 
     simulation.choose = note
-    for _, call in simulation.calls(windows):
+    for _, call in progress(simulation.calls(windows), "measuring each layer", "call", count):
         simulation.outputs(call)
 
 

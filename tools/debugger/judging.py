@@ -11,7 +11,6 @@ from stagewise.backends.support.torch_private import pytree
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler import Converted, Decomposed, Fused, Quantizer, advice
 from stagewise.compiler.accuracy import reservoir
-from stagewise.compiler.accuracy.reference import reference_on
 from stagewise.compiler.accuracy.reservoir import Window
 from stagewise.compiler.accuracy.scores import Scorer
 from stagewise.compiler.advice.spelling import PYTHON, Spelling
@@ -19,8 +18,9 @@ from stagewise.compiler.annotate.given import own_scheme
 from stagewise.compiler.graph.quantized import rounds_activations
 from stagewise.compiler.widening import Search
 from stagewise.compiler.widening.trials import Trial, builder
+from stagewise.tools.debugger.comparing import float_outputs
 from stagewise.tools.debugger.unrounded import unrounded
-from stagewise.tools.samples import Call, as_inputs, as_real
+from stagewise.tools.samples import Call, as_real
 
 
 class _ProgramReplay:
@@ -45,8 +45,7 @@ def judged(
     """The result as it scores on all of `calls`, or if that is None on the calibration samples.
     A model that came quantized is held against the float one that it stands for."""
     if calls is not None:
-        module, signature = unrounded(decomposed)
-        reference = reference_on(module, signature, (as_inputs(signature, x) for x in calls))
+        reference = float_outputs(*unrounded(decomposed), calls)
         scorer = Scorer(_ProgramReplay(program), reference)
         fused = replace(fused, scorer=scorer, score=scorer.worst())
     return Trial(converted, fused, [])

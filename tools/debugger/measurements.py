@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from stagewise.tools.debugger.channels import Channels
 from stagewise.tools.formatting import decibels
 
 #: A layer that clips this share of its values has too narrow a range.
 _MUCH_CLIPPING = 0.005
+#: Channels that span less than this share of the range have few steps.
+_LITTLE_USED = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Layer:
     #: The share of its effect that comes from rounding its weights, not its result.
     weight_share: float
     histogram: Histogram | None = field(repr=False)
+    #: On a device target, as the emulator counts them.
+    instructions: int | None = None
+    #: For the worst few layers.
+    channels: Channels | None = field(default=None, repr=False)
 
     @property
     def bytes(self) -> int:
@@ -56,7 +63,9 @@ class Layer:
             *((x, decibels(x)) for x in (self.own_sqnr, self.effect_sqnr, self.sqnr)),
             (self.clipped, f"{self.clipped:.2%}"),
             *((x, f"{x:,}") for x in (self.macs, self.bytes)),
-            (self.seconds, f"{self.seconds * 1e6:,.1f}"),
+            (self.seconds, f"{self.seconds * 1e6:,.1f}")
+            if self.instructions is None
+            else (self.instructions, f"{self.instructions:,}"),
         ]
 
     @property
@@ -68,6 +77,10 @@ class Layer:
         if self.is_clipped:
             cause = f"Its range clips {self.clipped:.1%} of its values"
             return f"{cause}: calibrate on data more like these samples."
-        if self.op == "input":
-            return "That is the input's rounding."
-        return f"Most is the rounding of its {'weights' if self.weight_share > 0.5 else 'result'}."
+        if self.weight_share > 0.5:
+            return "Most is the rounding of its weights."
+        cause = "That is the input's rounding."
+        cause = cause if self.op == "input" else "Most is the rounding of its result."
+        if self.channels and (used := self.channels.used) < _LITTLE_USED:
+            return f"{cause} Half of its channels span under {100 * used:.2g} % of its range."
+        return cause

@@ -6,18 +6,23 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from stagewise.backends import Program
+from stagewise.backends.emulation.result import Emulation
 from stagewise.backends.support import files
 from stagewise.backends.support.tables import columns
 from stagewise.compiler.accuracy.scores import FLOOR, Score
 from stagewise.compiler.advice.spelling import PYTHON, Spelling
 from stagewise.compiler.graph.quantized import rounds_activations
 from stagewise.tools.debugger.contracts import StageMismatch
+from stagewise.tools.debugger.costs import Arena
 from stagewise.tools.debugger.judging import Remedy
 from stagewise.tools.debugger.measurements import Layer
+from stagewise.tools.debugger.outputs import LevelBand, Output, Top1
 from stagewise.tools.debugger.page import page
-from stagewise.tools.formatting import decibels, json_text
+from stagewise.tools.formatting import decibels, json_text, quantizer_facts
 
-_FIGURES = ("own dB", "effect dB", "so far dB", "clipped", "MACs", "bytes", "µs")
+_FIGURES = ("own dB", "effect dB", "so far dB", "clipped", "MACs", "bytes")
+#: The layers that the page names as the worst, and shows by channel.
+WORST_SHOWN = 5
 
 _FIXED = "The model came quantized, so its scales are fixed. Compile the float model to choose."
 
@@ -41,10 +46,24 @@ class Diagnosis:
     remedy: Remedy | None = None
     #: How advice is put: as Python or as flags.
     spell: Spelling = PYTHON
+    outputs: Sequence[Output] = ()
+    #: If an output looks like class scores or one probability, or there are labels.
+    top1: Top1 | None = None
+    #: From the quietest samples to the loudest.
+    levels: Sequence[LevelBand] = ()
+    #: For a device target: one call under QEMU, or else why there is none.
+    emulation: Emulation | None = None
+    emulation_problem: str = ""
+    arena: Arena | None = None
 
     @property
     def holds(self) -> bool:
         return round(self.sqnr, 1) >= self.floor
+
+    @property
+    def verdict(self) -> str:
+        """`good`, `inaccurate`, or `broken` if a stage breaks its contract."""
+        return "broken" if self.first_mismatch else "good" if self.holds else "inaccurate"
 
     @property
     def program(self) -> Program:
@@ -55,6 +74,10 @@ class Diagnosis:
         """The layer whose own error costs the outputs the most. None if there are no layers."""
         return min(self.layers, key=lambda x: (x.effect_sqnr, x.own_sqnr), default=None)
 
+    def share(self, layer: Layer) -> float:
+        """Of the judged output's noise, from 0 to 1."""
+        return min(10 ** ((self.sqnr - layer.effect_sqnr) / 10), 1) if self.sqnr < math.inf else 0
+
     def summary(self) -> list[str]:
         lines = [
             f"Output SQNR: {decibels(self.sqnr)} dB against the float model, "
@@ -62,8 +85,10 @@ class Diagnosis:
         ]
         if self.score and not self.holds:
             lines.append(f"That is under the floor of {self.floor:g} dB: {self.score}.")
+        if self.top1:
+            lines.append(str(self.top1))
         if (worst := self.worst) and worst.effect_sqnr < math.inf:
-            share = 10 ** ((self.sqnr - worst.effect_sqnr) / 10)
+            share = self.share(worst)
             lines += [
                 f"Worst layer: {worst.name}{f' ({worst.source})' * bool(worst.source)}, with "
                 f"{100 * share:.0f} % of the noise. That alone would leave "
@@ -75,19 +100,34 @@ class Diagnosis:
         elif rounds_activations(self.stages["decompose"].module.graph):
             lines.append(_FIXED)
         lines += [f"In float: {op}" for op in self.program.report.float_ops[:5]]
+        if self.emulation_problem:
+            lines.append(
+                f"The times are this machine's, not the device's: {self.emulation_problem}"
+            )
         mismatch = self.first_mismatch
         return [*lines, mismatch.describe() if mismatch else "Every stage keeps its contract."]
 
     def to_json(self) -> str:
         """An SQNR that is not finite is null."""
+        quantizer = self.remedy and self.remedy.quantizer
+        totals = ("target", "unit", "instructions", "code_bytes", "arena_bytes", "stack_bytes")
         return json_text(
             {
+                "verdict": self.verdict,
                 "sqnr": self.sqnr,
                 "samples": self.samples,
                 "score": self.score and asdict(self.score),
                 "floor": self.floor,
                 "warnings": list(self.warnings),
                 "remedy": self.remedy and self.remedy.describe(self.floor, self.spell),
+                "quantizer": quantizer and quantizer_facts(quantizer),
+                "remedy_sqnr": self.remedy and self.remedy.sqnr,
+                "top1": self.top1 and asdict(self.top1),
+                "outputs": [*map(asdict, self.outputs)],
+                "levels": [*map(asdict, self.levels)],
+                "emulation": self.emulation and {x: getattr(self.emulation, x) for x in totals},
+                "emulation_problem": self.emulation_problem or None,
+                "arena": self.arena and asdict(self.arena),
                 "worst": self.worst and self.worst.name,
                 "first_mismatch": self.first_mismatch and vars(self.first_mismatch),
                 "report": asdict(self.program.report),
@@ -97,12 +137,11 @@ class Diagnosis:
 
     def html(self, path: files.File) -> None:
         """Write the report as one page that needs no network."""
-        text = page(self.layers, self.worst, self.stages, self.summary(), bool(self.first_mismatch))
-        files.save(path, text.encode(), "write")
+        files.save(path, page(self, WORST_SHOWN).encode(errors="replace"), "write")
 
     def __repr__(self) -> str:
-        worst = self.worst
-        rows: list[tuple[str, ...]] = [("layer", "op", "scheme", *_FIGURES)]
+        worst, unit = self.worst, self.emulation.unit if self.emulation else "µs"
+        rows: list[tuple[str, ...]] = [("layer", "op", "scheme", *_FIGURES, unit)]
         for x in self.layers:
             figures = (text for _, text in x.figures())
             rows.append((x.name + " <" * (x is worst), x.op, x.scheme, *figures))

@@ -1,0 +1,153 @@
+"""What a program costs: the time or the instructions of each layer, and its arena."""
+
+import difflib
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from stagewise.backends import Program
+from stagewise.backends.emulation.result import Emulation
+from stagewise.backends.firmware.lifetimes import Lifetimes
+from stagewise.backends.firmware.schedule import read_schedule
+from stagewise.backends.firmware.sources import Firmware
+from stagewise.backends.support import executorch_private
+from stagewise.backends.support.errors import StagewiseError
+from stagewise.backends.support.progress import working
+from stagewise.backends.targets import resolve_target
+from stagewise.tools.profile import layer_times, record_etdump
+from stagewise.tools.samples import Call, as_inputs
+
+_TIMED_RUNS = 9
+
+
+@dataclass(frozen=True)
+class Block:
+    """Bytes of the arena that are in use from one step to another, both included. Step 0 is before
+    the first instruction, and the last is when the caller reads the outputs."""
+
+    name: str
+    #: `input`, `output`, `state`, `activation` or `scratch`.
+    kind: str
+    start: int
+    bytes: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Arena:
+    bytes: int
+    #: The layer that runs in each.
+    steps: list[str]
+    blocks: list[Block]
+
+    @property
+    def peak(self) -> int:
+        """The step that has the most bytes in use."""
+        changes = Counter[int]()
+        for x in self.blocks:
+            changes.update({x.first: x.bytes, x.last + 1: -x.bytes})
+        totals = list(itertools.accumulate(changes[n] for n in range(len(self.steps))))
+        return totals.index(max(totals))
+
+
+def is_device(target: str) -> bool:
+    found = resolve_target(target)
+    return found.bare_metal or bool(found.board)
+
+
+class Costs:
+    """`names` has each layer's, by its key. An instruction counts for the one it leads to."""
+
+    def __init__(self, program: Program, names: Mapping[str, str]) -> None:
+        self._program, self._names = program, names
+        file, manifest = executorch_private.read_pte(program.buffer), program.manifest
+        self._schedule = read_schedule(file, manifest.layers)
+        self._file_keys = _filled([x.value for x in manifest.values[len(program.inputs) :]], names)
+        self._firmware: Firmware | None = None
+        #: Why a device's program could not be emulated.
+        self.problem = ""
+        if is_device(program.target):
+            try:
+                self._firmware = Firmware.from_pte("emulate", program.buffer, manifest)
+            except StagewiseError as error:
+                self.problem = str(error)
+
+    def seconds(self, call: Call) -> Mapping[str, float]:
+        """On this machine, by key."""
+        program, seconds = self._program, defaultdict[str, float](float)
+        with working("timing the layers"):
+            etdump = record_etdump(program, as_inputs(program.signature, call), _TIMED_RUNS)
+            for time in layer_times(program, etdump):
+                seconds[self._file_keys[time.instruction]] += time.seconds
+        return seconds
+
+    def emulated(self, call: Call) -> Emulation | None:
+        """One call from the initial state."""
+        if not self._firmware:
+            return None
+        program = Program(self._program.buffer)
+        args, kwargs = program.signature.scatter(as_inputs(program.signature, call))
+        try:
+            with working(f"emulating {program.target}"):
+                return program.emulator()(*args, **kwargs)
+        except StagewiseError as error:
+            self.problem = str(error)
+            return None
+
+    def instructions(self, emulation: Emulation) -> Mapping[str, int]:
+        """By key."""
+        counts = Counter[str]()
+        for key, layer in zip(self._keys(), emulation.layers, strict=True):
+            counts[key] += layer.instructions
+        return counts
+
+    def _keys(self) -> list[str]:
+        """For each instruction that runs. Firmware may have several loops for one of the file's."""
+        if not self._firmware:
+            return self._file_keys
+        ours, theirs = (
+            [x.place for x in each.instructions]
+            for each in (self._schedule, self._firmware.schedule)
+        )
+        matcher, keys = difflib.SequenceMatcher(None, ours, theirs, autojunk=False), []
+        for _, start, stop, first, last in matcher.get_opcodes() if ours != theirs else ():
+            for n in range(last - first):
+                near = (start + n, start - 1, *range(start, stop + 1))
+                index = next((x for x in near if ours[x : x + 1] == [theirs[first + n]]), start)
+                keys.append(self._file_keys[min(index, len(ours) - 1)])
+        return keys or self._file_keys
+
+    def arena(self) -> Arena:
+        """A device's is its firmware's, which holds the kernels' scratch too."""
+        firmware, program = self._firmware, self._program
+        schedule = firmware.schedule if firmware else self._schedule
+        pairs = zip(self._keys(), schedule.instructions, strict=False)
+        steps = ["the inputs", *(self._names.get(key) or str(x) for key, x in pairs), "the outputs"]
+        lifetimes = Lifetimes(schedule)
+        blocks = [
+            Block(steps[x.first], "activation", x.span.start, len(x.span), x.first, x.last)
+            for x in lifetimes.tensors
+        ]
+        ends = (
+            ("input", schedule.inputs, [x.name for x in program.inputs], lifetimes.written[0]),
+            ("output", schedule.outputs, [x.name for x in program.outputs], lifetimes.read[-1]),
+            ("state", schedule.state, ["state"] * len(schedule.state), lifetimes.written[0]),
+        )
+        for kind, buffers, names, indices in ends:
+            for buffer, name in zip(buffers, names, strict=False):
+                if (index := indices.get(buffer.span)) is not None:
+                    blocks[index] = replace(blocks[index], name=name, kind=kind)
+        blocks += [
+            Block(steps[n], "scratch", x.scratch.start, len(x.scratch), n, n)
+            for n, x in enumerate(firmware.placed if firmware else (), 1)
+            if x.scratch
+        ]
+        return Arena(firmware.arena_bytes if firmware else schedule.arena_bytes, steps, blocks)
+
+
+def _filled(keys: Sequence[str | None], known: Collection[str]) -> list[str]:
+    """In place of one that is no layer's, the next that is, or else the last."""
+    key = next((x for x in reversed(keys) if x and x in known), "")
+    return [key := x if x and x in known else key for x in reversed(keys)][::-1]
