@@ -137,11 +137,8 @@ def run_checked(
     if not isinstance(model := loaded(model), Stage):
         model, inputs = next(run_stages(model, inputs, skip=skip, **options)), ()
         options = lowering
-    if lowering.get("quantized_io") and isinstance(model, Decomposed | Annotated):
-        # The user's C reads and writes integers, so there the layers are widened instead.
-        skip = check_skip("compile", skip) | FLOAT_BOUNDARY
-    if lowering.get("strict") and isinstance(model, Decomposed | Annotated):
-        skip = check_skip("compile", skip) | FLOAT_INSIDE
+    if isinstance(model, Decomposed | Annotated):
+        skip = check_skip("compile", skip) | unsuited_rewrites(lowering)
     decomposed = model if isinstance(model, Decomposed) else None
     if decomposed:
         calibration = rereadable(calibration, decomposed.signature)
@@ -178,6 +175,12 @@ def run_checked(
     if is_lowered:
         result = shown(lowered or lower(result, skip=skip, **lowering))
     return shown(serialize(result, skip=skip)) if last is Program else result
+
+
+def unsuited_rewrites(lowering: Mapping[str, Any]) -> set[str]:
+    """The cures that add float ops where `lower`'s options allow none. Layers widen instead."""
+    by_option = {"quantized_io": FLOAT_BOUNDARY, "strict": FLOAT_INSIDE}
+    return {name for option, names in by_option.items() if lowering.get(option) for name in names}
 
 
 def run_stages(

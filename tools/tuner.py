@@ -6,6 +6,7 @@ from typing import Any
 
 from stagewise.backends import CompileError, Program
 from stagewise.backends.support.errors import holding_warnings
+from stagewise.backends.support.progress import working
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler import Decomposed, Quantizer, advice, lower, serialize
 from stagewise.compiler.accuracy.reference import reference_on
@@ -48,7 +49,8 @@ def tune(
     floor, costs = _floor(min_sqnr, metric, min_metric), resolve_target(target).costs
     check_is_float("tune", model := loaded(model))
     capturing = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "state": state}
-    (decomposed,) = run_stages(model, inputs, last=Decomposed, skip=skip, **capturing)
+    with working("capturing the model"):
+        (decomposed,) = run_stages(model, inputs, last=Decomposed, skip=skip, **capturing)
     if calibration is None or decomposed.training:
         raise CompileError(
             "tune", "it needs calibration samples, and a model that is not training."
@@ -67,8 +69,9 @@ def tune(
             program = serialize(lower(trial.fused, target=target, skip=skip), skip=skip)
         return _as_number(metric(program))
 
-    found = first = build(Quantizer(own_scheme(decomposed.module.graph)))
-    after = before = measure(first)
+    with working("trying the plain quantizer"):
+        found = first = build(Quantizer(own_scheme(decomposed.module.graph)))
+        after = before = measure(first)
     if before < floor and rounds_activations(decomposed.module.graph):
         raise CompileError(
             "tune",

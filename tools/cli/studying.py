@@ -14,9 +14,8 @@ from stagewise.backends.support.errors import UsageError, holding_warnings
 from stagewise.backends.support.progress import working
 from stagewise.compiler.accuracy.scores import FLOOR
 from stagewise.compiler.advice.spelling import FLAGS, as_flags
-from stagewise.compiler.convert import FLOAT_BOUNDARY
 from stagewise.compiler.resuming import given_lowering
-from stagewise.compiler.shorthands import run_stages
+from stagewise.compiler.shorthands import run_stages, unsuited_rewrites
 from stagewise.tools import debugger, tuner
 from stagewise.tools.classes import Labelled, percent
 from stagewise.tools.cli.results import Result, check_output
@@ -60,8 +59,7 @@ def tune(options: Any) -> Result:
     _check_program(options)
     metric = None if options.metric is None else _metric(options.metric)
     stage, settings, labelled = _start(options)
-    if options.quantized_io:
-        settings["skip"] = {*options.skip, *FLOAT_BOUNDARY}
+    settings["skip"] = {*options.skip, *unsuited_rewrites(lowering_of(options))}
     floor, facts = options.min_metric, dict[str, Any]()
     if labelled:
         facts["float_accuracy"] = labelled.accuracy(stage)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stagewise.tools.debugger.channels import Channels
-from stagewise.tools.debugger.costs import Arena
+from stagewise.tools.debugger.costs import Arena, Block
 from stagewise.tools.debugger.measurements import Histogram, Layer
 from stagewise.tools.debugger.outputs import LevelBand
 from stagewise.tools.formatting import decibels
@@ -181,12 +181,22 @@ def channels(found: Channels, floor: float) -> tuple[Chart, Chart]:
 def arena(found: Arena) -> Chart:
     unit, name = (1024, "KiB") if found.bytes >= 4096 else (1, "B")
     axis, steps = _Axis(0, 1.08 * found.bytes / unit, 6, least_step=1), len(found.steps)
-    marks = [
-        Mark(found.peak / steps, 1 / steps, 0, 1, "peak", f"the peak: {found.steps[found.peak]}")
-    ]
+    peak, live = found.peak, found.live()
+
+    def is_shared(x: Block, step: int) -> bool:
+        others = (y for y in live[step] if y is not x)
+        return any(y.start < x.start + x.bytes and x.start < y.start + y.bytes for y in others)
+
+    def extent(x: Block) -> tuple[float, float]:
+        """A result that overwrites its input has the second half of that step."""
+        first = x.first + is_shared(x, x.first) / 2
+        last = x.last + 1 - (x.last > x.first and is_shared(x, x.last)) / 2
+        return first / steps, (last - first) / steps
+
+    marks = [Mark(peak / steps, 1 / steps, 0, 1, "peak", f"the peak: {found.steps[peak]}")]
     marks += [
         Mark(
-            *(x.first / steps, (x.last + 1 - x.first) / steps),
+            *extent(x),
             *(axis.at(x.start / unit), axis.at((x.start + x.bytes) / unit)),
             f"block {x.kind}",
             f"{x.name} ({x.kind}): {x.bytes:,} bytes at {x.start:,}",

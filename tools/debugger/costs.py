@@ -1,7 +1,6 @@
 """What a program costs: the time or the instructions of each layer, and its arena."""
 
 import difflib
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -45,11 +44,25 @@ class Arena:
     @property
     def peak(self) -> int:
         """The step that has the most bytes in use."""
-        changes = Counter[int]()
-        for x in self.blocks:
-            changes.update({x.first: x.bytes, x.last + 1: -x.bytes})
-        totals = list(itertools.accumulate(changes[n] for n in range(len(self.steps))))
-        return totals.index(max(totals))
+        used = [_covered(blocks) for blocks in self.live()]
+        return used.index(max(used))
+
+    def live(self) -> list[list[Block]]:
+        """For each step, from the lowest address up."""
+        found: list[list[Block]] = [[] for _ in self.steps]
+        for block in sorted(self.blocks, key=lambda x: x.start):
+            for step in range(block.first, block.last + 1):
+                found[step].append(block)
+        return found
+
+
+def _covered(blocks: Sequence[Block]) -> int:
+    """A result may overlap the input that it is computed from."""
+    total = end = 0
+    for x in blocks:
+        total += max(x.start + x.bytes - max(x.start, end), 0)
+        end = max(end, x.start + x.bytes)
+    return total
 
 
 def is_device(target: str) -> bool:
