@@ -149,7 +149,7 @@ def run_checked(
     with holding_warnings(given_on_error=True) as held:
         for result in map(shown, stages):
             converted = result if isinstance(result, Converted) else converted
-            if isinstance(result, Fused):
+            if isinstance(result, Fused) and last is not Converted:
                 break
         # A `Converted` has the score of its integer ops.
         fused = fuse(result, skip=skip) if isinstance(result, Converted) else result
