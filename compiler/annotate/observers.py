@@ -299,7 +299,6 @@ class WeightObserver(ObserverBase):
         super().__init__(weights.dtype)
         self.qscheme, self.ch_axis = qscheme_of(weights), axis
         self.quant_min, self.quant_max = -weights.high, weights.high
-        self.is_per_channel = weights.per_channel
         self._weight = torch.zeros(1, 1)
         #: Weights that are rounded already keep their scales, whatever their peaks now are.
         self.least_scales = torch.tensor(LEAST_SCALE)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, Interpreter, Node
 
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.reservoir import Call, Reservoir
@@ -21,6 +21,7 @@ from stagewise.compiler.convert.unrounding import (
     users_of,
 )
 from stagewise.compiler.graph.costs import macs_of
+from stagewise.compiler.graph.meta import module_meta
 from stagewise.compiler.graph.nodes import attribute
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.state import is_state, reset_state
@@ -38,10 +39,15 @@ _MOST_NODES = 50_000
 _SUM = 0.9999
 
 
+class _Observing(Replay):
+    call_module = Interpreter.call_module
+
+
 def _slow_loops(editor: Editor) -> dict[frozenset[Node], float]:
     if "loops" not in editor.memory:
         is_observed = any(map(observer_at, editor.graph.nodes))
         editor.memory["loops"] = slow_loops(editor.module, editor.settings) if is_observed else {}
+        module_meta(editor.module).has_slow_state = bool(editor.memory["loops"])
     return editor.memory["loops"]
 
 
@@ -65,26 +71,26 @@ def settle_state(node: Node, editor: Editor) -> bool:
     from the level at which those calls would leave the state in the end."""
     loops, module = _unsettled(editor, _UNSETTLED), editor.module
     calls = _first_calls(editor.settings)
-    is_read = any(map(is_layer, reached(loops, lambda x: x.users)))
+    is_read = any(map(is_layer, reached(loops, lambda x: x.users) - loops))
     if not is_read or len(calls) * len(editor.graph.nodes) > _MOST_NODES:
         return False
     states = [attribute(x) for x in sorted(loops) if is_state(x) and not x.args]
 
-    def run(observes: bool) -> list[Tensor]:
-        replay = Replay(module, observes=observes)
+    def run(kind: type[Replay] = Replay) -> list[Tensor]:
+        replay = kind(module)
         for call in calls:
             replay.outputs(call)
         return [each.value for each in states]
 
     changed = False
-    for state, first, second in zip(states, run(False), run(False), strict=True):
+    for state, first, second in zip(states, run(), run(), strict=True):
         # Aitken's extrapolation, which is exact for a linear decay.
         kept = (second - first) / (first - state.initial)
         limit = (first + (second - first) / (1 - kept)).where((kept > 0) & (kept < _SUM), first)
         changed |= bool(limit.abs().max() > (1 + _UNSETTLED) * first.abs().max())
         state.value = limit
     if changed:
-        run(True)
+        run(_Observing)
     reset_state(module)
     return changed
 
@@ -120,6 +126,7 @@ def widen_around_feedback(node: Node, editor: Editor) -> bool:
     if not (loops := editor.memory.get("widened")):
         return False
     later = reached(loops & _unsettled(editor, _FAR_FROM_SETTLED), users_of)
+    later -= reached(loops, sources_of)
     layers = [x for x in later if is_layer(x)]
     if layers and all(map(is_small, layers)) and sum(map(macs_of, layers)) <= 2 * SMALL_LAYER:
         loops = loops | {x for x in later if x.op == "call_function"}

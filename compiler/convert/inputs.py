@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from stagewise.backends.ops.conv import TRANSPOSED
 from stagewise.compiler.annotate.channels import Channels
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
@@ -18,10 +17,10 @@ from stagewise.compiler.convert.unrounding import (
     is_integer,
     is_layer,
     is_move,
+    observe,
     observer_at,
     reached,
     unround_boundary,
-    use_observer,
 )
 from stagewise.compiler.graph.meta import meta
 from stagewise.compiler.graph.nodes import aten, attribute, is_static, readers
@@ -111,73 +110,69 @@ def scale_input_channels(node: Node, editor: Editor) -> bool:
     if "head" not in editor.memory:
         editor.memory["head"] = _head(editor.module)
     head = editor.memory["head"]
-    layer = Layer.at(node) if node.args[0] in head and node.target not in TRANSPOSED else None
-    if layer is None or is_static(layer.x) or attribute(layer.x).is_fixed:
+    layer = Layer.at(node) if node.args[0] in head else None
+    if layer is None or not layer.has_own_filters or is_static(layer.x):
         return False
     axis, old = layer.pattern.channel_axis, attribute(layer.x)
     channels = old.channels(meta(layer.x).call, axis)
     if channels is None or channels.count < _LEAST_VALUES:
         return False
-    # The zeros that a layer pads with must stay zeros.
-    centres, reach = _ranges(layer, channels, not any(layer.pattern.call.args.get("padding", ())))
-    own = RangeObserver(old.dtype)
-    own.described = {(0, axis)}
-    own.samples, spans = old.samples, own.spanning(-1.0, 1.0)
-    # A flag or a count that was zero stays exact.
-    centres = (centres / (reach * spans.step)).round() * reach * spans.step
-    weight = layer.by_channel(layer.real_weight).double()
-    by_group = len(weight), 1, -1, 1
-    spread = ((channels.high - channels.low).double() / 6).reshape(by_group)
-    scaled = weight * reach.reshape(by_group)
-    high = attribute(layer.weight).quant_max
-    signal = float((weight * spread).square().sum())
-    # Nothing is gained if the result's own rounding is as coarse.
-    later = _result_step(node) ** 2 / 12 * len(layer.real_weight)
-    noise = _noise(weight, spread, old.step, high) + later
-    left = _noise(scaled, spread / reach.reshape(by_group), spans.step, high) + later
-    if not _is_worth(signal, noise, left):
+    own = RangeObserver(old.dtype).spanning(-1.0, 1.0)
+    centres, reach = _ranges(layer, channels, own.step)
+    if not _gains_enough(layer, channels, reach, own.step):
         return False
 
-    source, along = observed(layer.x), (-1, *[1] * (-1 - axis))
-    centred = editor.call(aten.sub.Tensor, source, centres.float().reshape(along))
-    result = editor.call(aten.mul.Tensor, centred, reach.reciprocal().float().reshape(along))
-    for each in (centred, result):
-        meta(each).is_added = True
-    rounding = editor.add("call_module", layer.x.target, (result,))
-    meta(rounding).val = meta(result).val
-    # Later rewrites read the channels' statistics.
-    for values in (
-        probe(editor.module, editor.settings, [result], _MOST_CALLS) if editor.settings else ()
-    ):
-        own(values[result])
-    use_observer(editor, [rounding], own.spanning(-1.0, 1.0))
-    layer.set_weight(editor, scaled.float().reshape(layer.real_weight.shape))
-    layer.change_bias(
-        editor, offsets=(weight * centres.reshape(by_group)).sum((2, 3)).flatten().float()
-    )
-    _swap_and_unround(editor, node, layer.x, rounding, head)
+    along = -1, *[1] * (-1 - axis)
+    centred = editor.call(aten.sub.Tensor, layer.x, centres.float().reshape(along))
+    scaled = editor.call(aten.mul.Tensor, centred, reach.reciprocal().float().reshape(along))
+    meta(centred).is_added = meta(scaled).is_added = True
+    rounding = observe(editor, scaled, own)
+    node.replace_input_with(layer.x, rounding)
+    head |= {centred, scaled}
+    _unround_up_to(editor, rounding, head, "scale_input_channels")
+
+    weight = layer.by_channel(layer.real_weight).double()
+    gains, offsets = (weight * x.reshape(len(weight), 1, -1, 1) for x in (reach, centres))
+    layer.set_weight(editor, gains.float().reshape(layer.real_weight.shape))
+    layer.change_bias(editor, offsets=offsets.sum((2, 3)).flatten().float())
+    # Later rewrites ask about its channels.
+    own.described = {(0, axis)}
+    if editor.settings:
+        for values in probe(editor.module, editor.settings, [scaled], _MOST_CALLS):
+            own(values[scaled])
     return True
 
 
-def _swap_and_unround(editor: Editor, node: Node, old: Node, new: Node, head: set[Node]) -> None:
-    head |= reached([observed(new)], lambda x: [] if x in head else sources_of(x))
-    centred = observed(new).all_input_nodes[0]
-    # Through the old observer for now, so that `unround` sees what it takes off.
-    centred.replace_input_with(observed(old), old)
-    node.replace_input_with(old, new)
-    _unround_up_to(editor, new, head, "scale_input_channels")
+def _gains_enough(layer: Layer, channels: Channels, reach: Tensor, step: float) -> bool:
+    """By an estimate of the noise in the layer's result, against what varies in it."""
+    weight, old = layer.by_channel(layer.real_weight).double(), attribute(layer.x)
+    by_group, high = (len(weight), 1, -1, 1), attribute(layer.weight).quant_max
+    spread = ((channels.high - channels.low).double() / 6).reshape(by_group)
+    # Without enough samples, no bias makes up for what the weights' rounding does to the means.
+    means = (channels.total / channels.count).reshape(by_group) * (layer.channels is None)
+    reach = reach.reshape(by_group)
+    # Nothing is gained if the result's own rounding is as coarse.
+    later = _result_step(layer.pattern.node) ** 2 / 12 * len(layer.real_weight)
+    noise = _noise(weight, spread.hypot(means), old.step * (not old.is_fixed), high)
+    left = _noise(weight * reach, spread / reach, step, high)
+    return _is_worth(float((weight * spread).square().sum()), noise + later, left + later)
 
 
-def _ranges(layer: Layer, channels: Channels, centred: bool) -> tuple[Tensor, Tensor]:
+def _ranges(layer: Layer, channels: Channels, step: float) -> tuple[Tensor, Tensor]:
     """The middle of each channel's range, and how far it reaches from there."""
     low, high = channels.low.double(), channels.high.double()
-    centres = (low + high) / 2 * centred
-    reach = (high - centres).maximum(centres - low) * (_HEADROOM + _DOUBT / channels.count**0.5)
+    # The values of one sample may be much alike, as a sensor's are over a short time.
+    count = min(channels.count, max(attribute(layer.x).samples, _CALLS))
+    # The zeros that a layer pads with must stay zeros.
+    centres = (low + high) / 2 * (not any(layer.pattern.call.args.get("padding", ())))
+    reach = (high - centres).maximum(centres - low) * (_HEADROOM + _DOUBT / count**0.5)
     # A channel that never changed gets as much room as costs the others nothing.
     peaks = layer.by_channel(layer.real_weight).abs().amax((1, 3)).flatten()
     free = ((peaks * reach).square().mean().sqrt() / 2 / peaks).nan_to_num(1.0, 1.0)
     whole = float(low.abs().maximum(high.abs()).max()) or 1.0
-    return centres, reach.where(reach > 0, free.clamp(whole * 2**-24, whole))
+    reach = reach.where(reach > 0, free.clamp(whole * 2**-24, whole))
+    # A flag or a count that was zero stays exact.
+    return (centres / (reach * step)).round() * reach * step, reach
 
 
 def _result_step(node: Node) -> float:

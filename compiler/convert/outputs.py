@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.fx import Node
 
 from stagewise.backends.format.values import GAINS_PER_OCTAVE
-from stagewise.backends.ops.conv import TRANSPOSED
 from stagewise.backends.ops.declaration import Role
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
@@ -19,16 +18,16 @@ from stagewise.compiler.convert.unrounding import (
     is_affine,
     is_integer,
     is_move,
+    observe,
     observer_at,
     pattern_at,
     reached,
     unround_boundary,
-    use_observer,
     users_of,
 )
 from stagewise.compiler.graph.constants import evaluate
 from stagewise.compiler.graph.meta import meta
-from stagewise.compiler.graph.nodes import aten, attribute, calls, is_static, readers, value_of
+from stagewise.compiler.graph.nodes import aten, attribute, calls, is_static, readers
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
@@ -141,7 +140,7 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
     while len(users := readers(last)) == 1 and calls(users[0], aten.relu.default):
         last = users[0]
     shared = observer_at(users[0]) if len(users) == 1 else None
-    if shared is None or not shared.described or node.target in TRANSPOSED:
+    if shared is None or not shared.described:
         return False
     if "inner" not in editor.memory:
         editor.memory["inner"] = before_layers(editor.graph)
@@ -150,7 +149,7 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
     rounding, axis = users[0], layer.pattern.channel_axis
     channels = shared.channels(meta(rounding).call, axis)
     given = attribute(layer.x).channels(meta(layer.x).call, axis)
-    if channels is None or given is None or not attribute(layer.weight).is_per_channel:
+    if channels is None or given is None or not layer.can_rescale:
         return False
     # A channel may be quiet in the samples by chance, but not if its weights are small too.
     weight = layer.by_channel(layer.real_weight)
@@ -169,18 +168,16 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
     gains = torch.exp2((gains.log2() * GAINS_PER_OCTAVE).floor() / GAINS_PER_OCTAVE)
     layer.set_weight(editor, (layer.real_weight.movedim(0, -1) * gains).movedim(-1, 0))
     layer.change_bias(editor, gains)
+    for each in dict.fromkeys((node, last)):
+        set_origin(each, replace(origin_of(each), gains=(axis, tuple(gains.tolist()))))
     editor.visit(rounding)
-    own = editor.add("call_module", rounding.target, (last,))
-    meta(own).val = value_of(last)
-    is_signed = last is node
     reach = float((sizes * gains).max().clamp(max=1.5 * peak))
-    use_observer(editor, [own], RangeObserver(shared.dtype).spanning(-reach * is_signed, reach))
+    own = observe(
+        editor, last, RangeObserver(shared.dtype).spanning(-reach * (last is node), reach)
+    )
     restored = editor.call(aten.mul.Tensor, own, (1 / gains).reshape(-1, *[1] * (-1 - axis)))
     meta(restored).is_added = True
     rounding.replace_input_with(last, restored)
-    for each in dict.fromkeys((node, last)):
-        set_origin(each, replace(origin_of(each), gains=(axis, tuple(gains.tolist()))))
-    set_origin(own, origin_of(last))
     set_origin(rounding, origin_of(restored))
     unround_boundary(editor, {restored, *after}, _REASON, "scale_output_channels")
     return True

@@ -12,6 +12,7 @@ from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.graph.meta import meta, module_meta, scheme_of
 from stagewise.compiler.graph.modules import inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import aten, attribute, calls, is_static, is_tensor, readers
+from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import Editor
 from stagewise.compiler.graph.state import is_state
@@ -186,3 +187,10 @@ def use_observer(editor: Editor, nodes: Iterable[Node], observer: RangeObserver)
     name = editor.submodule(observer, "own_range")
     for node in nodes:
         node.target = name
+
+
+def observe(editor: Editor, node: Node, observer: RangeObserver) -> Node:
+    rounding = editor.add("call_module", editor.submodule(observer, "own_range"), (node,))
+    meta(rounding).val = meta(node).val
+    set_origin(rounding, origin_of(node))
+    return rounding

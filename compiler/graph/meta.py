@@ -72,6 +72,8 @@ class ModuleMeta:
     applied: frozenset[str] = frozenset()
     #: For "input 0", "output 1" and so on: the rewrite that turned it from integer to float.
     float_boundary: Mapping[str, str] = {}
+    #: A state feeds back on itself, and forgets too slowly for integers.
+    has_slow_state: bool = False
     removed_channels: int = 0
 
     def __init__(self, module: Any) -> None:

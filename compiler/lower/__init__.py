@@ -14,7 +14,7 @@ from stagewise.backends.format.report import FloatOp, Report, first_few
 from stagewise.backends.ops import op_of
 from stagewise.backends.support.errors import CompileError, warn
 from stagewise.backends.targets import resolve_target
-from stagewise.compiler.convert.feedback import AROUND_LOOP, IN_LOOP
+from stagewise.compiler.convert.feedback import AROUND_LOOP, IN_LOOP, widen_feedback
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
 from stagewise.compiler.fuse.float_ops import find_float_ops
@@ -98,6 +98,12 @@ def lower(
     float_ops = _float_ops(fused) if isinstance(fused, Fused) else []
     if strict and float_ops:
         raise CompileError("lower", f"strict=True, but {_listing(float_ops)}\n{_ADVICE}")
+    notes = module_meta(fused.module)
+    if strict and notes.has_slow_state and widen_feedback.name not in notes.applied:
+        warn(
+            "A state feeds back on itself, and in integers it can stick instead of decaying. "
+            "Without strict=True, the rewrite widen_feedback keeps it in float."
+        )
 
     module = fresh_copy(fused.module).requires_grad_(False).eval()
     module_meta(module).training = False

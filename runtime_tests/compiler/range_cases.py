@@ -242,7 +242,7 @@ OUTPUTS = {
     "rescaled": lambda: head(lambda y: table(y) * torch.tensor([2.0, 1.5, 2.0, 1.5, 1, 1, 1])),
     "clamped": lambda: head(lambda y: table(y).clamp(min=0)),
     "best_rows": lambda: head(lambda y: table(y)[0][torch.tensor([3, 17, 40])]),
-    "small_scores": lambda: head(table, bias=-12.0),
+    "small_scores": lambda: head(lambda y: table(y / 3), bias=-36.0),
     "denormalized": lambda: with_body(
         lambda m, x: m.body(x) * SPREAD + CENTRE, mlp(6, 6), normal((4, 6))
     ),
