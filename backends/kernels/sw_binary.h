@@ -57,6 +57,10 @@ static inline void sw_add_row(const sw_add_params *p, sw_row a, sw_row b, sw_val
   }
 }
 
+/* An int16 add cuts each multiplier after its lowest byte, so that 32 bits hold every product. The
+ * sum over the lower parts is shifted right by 8 first, and so the rounding must lie above that. */
+#define SW_LEAST_SPLIT_SHIFT 9
+
 static inline void sw_mul_row(const sw_mul_params *p, sw_row a, sw_row b, sw_values out, int32_t i,
                               int32_t count) {
   for (; i < count; ++i) {

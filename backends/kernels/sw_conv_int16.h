@@ -7,7 +7,7 @@
 
 #include "sw_conv.h"
 
-/* The most filters in a block. */
+/* So many channels are finished at once. Every block divides it. */
 #define SW_MOST_FILTERS 32
 
 /* A patch against one block of filters. The sum over int8 weights fits an int32. So does that of
@@ -28,44 +28,64 @@ static inline sw_plan sw_conv_int16_plan(const sw_conv_params *p, int32_t block,
   return plan;
 }
 
-/* One group's results for one pixel. */
-static inline void sw_conv_int16_group(const sw_conv_params *p, const sw_conv_shape *s,
-                                       const int16_t *patch, int32_t group, int16_t *out,
-                                       sw_narrow_dots *narrow, sw_wide_dots *wide) {
-  const int32_t chunks = s->runs * s->chunks, block = s->block, size = chunks * block * s->depth;
-  const int32_t *multiplier = p->multiplier.data, low = p->low, high = p->high;
-  const int8_t *shift = p->shift.data;
-  int32_t c = group * s->group_out;
-  const int32_t end = c + s->group_out;
+/* Whether each pixel reads just the input's pixel of its own index. */
+static inline int sw_conv_is_pointwise(const sw_conv_shape *s) {
+  const sw_conv_axis *axes[3] = {&s->d, &s->h, &s->w};
+  for (int i = 0; i < 3; ++i)
+    if (axes[i]->stride != 1 || axes[i]->input_dilation != 1 || axes[i]->before ||
+        axes[i]->in != axes[i]->out)
+      return 0;
+  return s->taps == 1;
+}
+
+typedef union {
+  int32_t narrow[SW_MOST_FILTERS];
+  int64_t wide[SW_MOST_FILTERS];
+} sw_sums;
+
+/* The output stage, for `count` channels from `first`. */
+static inline void sw_conv_int16_finish(const sw_conv_params *p, const sw_sums *sums, int32_t first,
+                                        int32_t count, int16_t *out) {
+  const int32_t *multiplier = (const int32_t *)p->multiplier.data + first;
+  const int8_t *shift = (const int8_t *)p->shift.data + first;
+  const int32_t low = p->low, high = p->high;
   if (sw_is_wide(&p->weight)) {
-    const int16_t *weights = (const int16_t *)p->weight.data + group * s->blocks * size;
-    const int64_t *bias = p->bias.data;
-    for (int64_t sums[SW_MOST_FILTERS]; c < end; weights += size) {
-      wide(patch, weights, chunks, sums);
-      for (int32_t i = 0; i < block && c < end; ++i, ++c)
-        out[c] = (int16_t)sw_saturate(sw_rescale_wide(sums[i] + bias[c], multiplier[c], shift[c]),
-                                      0, low, high);
-    }
+    const int64_t *bias = (const int64_t *)p->bias.data + first;
+    for (int32_t i = 0; i < count; ++i)
+      out[i] = (int16_t)sw_saturate(
+          sw_rescale_wide(sums->wide[i] + bias[i], multiplier[i], shift[i]), 0, low, high);
     return;
   }
-  const int8_t *weights = (const int8_t *)p->weight.data + group * s->blocks * size;
-  const int32_t *bias = p->bias.data;
-  for (int32_t sums[SW_MOST_FILTERS]; c < end; weights += size) {
-    narrow(patch, weights, chunks, sums);
-    for (int32_t i = 0; i < block && c < end; ++i, ++c)
-      out[c] = (int16_t)sw_saturate(sw_rescale(sums[i] + bias[c], multiplier[c], shift[c]), 0, low,
-                                    high);
-  }
+  const int32_t *bias = (const int32_t *)p->bias.data + first;
+  for (int32_t i = 0; i < count; ++i)
+    out[i] = (int16_t)sw_saturate(sw_rescale(sums->narrow[i] + bias[i], multiplier[i], shift[i]), 0,
+                                  low, high);
 }
 
 static inline void sw_conv_int16_run(const sw_conv_params *p, int32_t begin, int32_t end,
                                      void *patch, sw_narrow_dots *narrow, sw_wide_dots *wide) {
   const sw_conv_shape s = sw_conv_shape_of(p);
+  const int32_t chunks = s.runs * s.chunks, size = chunks * s.block * s.depth;
+  const int is_pointwise = sw_conv_is_pointwise(&s);
+  int16_t *out = (int16_t *)p->out.data + begin * s.out_channels;
+  sw_sums sums;
   for (int32_t pixel = begin; pixel < end; ++pixel)
-    for (int32_t group = 0; group < s.groups; ++group) {
-      sw_conv_gather(p, &s, pixel, group, patch);
-      sw_conv_int16_group(p, &s, patch, group, (int16_t *)p->out.data + pixel * s.out_channels,
-                          narrow, wide);
+    for (int32_t group = 0, c = 0, at = 0; group < s.groups; ++group) {
+      if (is_pointwise)
+        memcpy(patch, (const int16_t *)p->x.data + (pixel * s.groups + group) * s.group_in,
+               2 * (size_t)s.group_in);
+      else
+        sw_conv_gather(p, &s, pixel, group, patch);
+      for (int32_t left = s.group_out, count; left > 0; left -= count, c += count, out += count) {
+        count = sw_min(left, SW_MOST_FILTERS);
+        if (sw_is_wide(&p->weight))
+          for (int32_t i = 0; i < count; i += s.block, at += size)
+            wide(patch, (const int16_t *)p->weight.data + at, chunks, sums.wide + i);
+        else
+          for (int32_t i = 0; i < count; i += s.block, at += size)
+            narrow(patch, (const int8_t *)p->weight.data + at, chunks, sums.narrow + i);
+        sw_conv_int16_finish(p, &sums, c, count, out);
+      }
     }
 }
 

@@ -1,15 +1,17 @@
 """Questions about a call that several instruction sets ask."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 from stagewise.backends.support.arithmetic import INT32_MAX
-from stagewise.backends.targets.declaration import Arguments
+from stagewise.backends.targets.declaration import Arguments, read_constants
 
 #: An int32 holds the sum of so many products of two int8 values, each less its zero point.
 MOST_PRODUCTS = INT32_MAX // 255**2
 #: The kinds of `reduce` that add their terms: the sum and the mean.
 SUMS = (0, 1)
+_LEAST_SPLIT_SHIFT = read_constants(Path(__file__).parents[1] / "kernels").SW_LEAST_SPLIT_SHIFT
 
 
 def is_int8(arguments: Arguments) -> bool:
@@ -23,8 +25,14 @@ def any_int8(arguments: Arguments) -> int | None:
     return 0 if is_int8(arguments) else None
 
 
+def any_add(arguments: Arguments) -> int | None:
+    """The same, for an `add` kernel that takes int16 too, as sw_binary.h describes."""
+    is_wide = arguments["out"].dtype.itemsize == 2 and all(arguments["out"].shape)
+    return 0 if is_wide and arguments["shift"] >= _LEAST_SPLIT_SHIFT else any_int8(arguments)
+
+
 def any_sums(arguments: Arguments) -> int | None:
-    """The same, for a `reduce` kernel that takes sums and means."""
+    """`any_int8`, for a `reduce` kernel that takes sums and means."""
     return any_int8(arguments) if arguments["kind"] in SUMS else None
 
 

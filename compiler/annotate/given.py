@@ -50,10 +50,13 @@ def _keep_scales(names: Mapping[Node, str]) -> None:
     roundings = {node for node in names if calls(node, QUANTIZE, DEQUANTIZE)}
     wide = {node for node in roundings if call_of(node)["dtype"] == torch.int16}
     allowed = {"int8", "float", "int16x8"} if wide else {"int8", "float"}
+    allowed |= {"int16"} if wide and any(map(_has_int16_weight, names)) else set()
     for node, name in names.items():
         if node not in roundings and not wide.isdisjoint(node.all_input_nodes):
             wide.add(node)
         own = "int16x8" if node in wide else "int8"
+        if node in wide and _has_int16_weight(node):
+            own = "int16"
         if _has_stored_weight(node) and _reads_floats(node):
             own = _WEIGHTS_ONLY
         if name != own and name not in allowed:
@@ -78,6 +81,10 @@ def _weights(node: Node) -> list[Node]:
 
 def _has_stored_weight(node: Node) -> bool:
     return any(map(is_stored, _weights(node)))
+
+
+def _has_int16_weight(node: Node) -> bool:
+    return any(is_stored(x) and call_of(x)["dtype"] == torch.int16 for x in _weights(node))
 
 
 def _reads_floats(node: Node) -> bool:

@@ -6,8 +6,6 @@ from torch.fx import Node
 
 from stagewise.backends.ops.declaration import Role
 from stagewise.backends.support.arithmetic import (
-    INT8_MAX,
-    INT8_MIN,
     INT16_MAX,
     INT32_MAX,
     INT32_MIN,
@@ -104,30 +102,33 @@ def _fit(
 
 @rewrite()
 def center_weights(node: Node, editor: Editor) -> bool:
-    """Kernels take symmetric int8 weights with a scale for each filter. A file's other weights
+    """Kernels take symmetric weights with a scale for each filter. A file's other weights
     keep their steps where those fit, and are rounded again where they do not."""
-    if not meta(node).is_given or not scheme_of(node).weights:
+    if not meta(node).is_given or not (weights := scheme_of(node).weights):
         return False
     pattern = find_pattern(node, keeps_float=not scheme_of(node).bits)
     if isinstance(pattern, str):
         return False
     for weight in filter(is_stored, pattern.operands(Role.WEIGHT)):
-        is_narrow = call_of(weight)["dtype"].itemsize == 1
+        is_narrow = call_of(weight)["dtype"].itemsize <= weights.dtype.itemsize
         if is_narrow and quantized.filter_scales(pattern, weight) is not None:
             return False
         integers, scales, zero_points = parts_of(weight)
         real, axis = (integers - zero_points) * scales, pattern.op.weights.axis(pattern.call)
         others = [each for each in range(real.dim()) if each != axis]
-        needed = (real / INT8_MAX).maximum(real / INT8_MIN).maximum(scales).amax(others, True)
+        low = max(~weights.high, -INT16_MAX)
+        needed = (real / weights.high).maximum(real / low).maximum(scales).amax(others, True)
         values = (real / needed).round()
         if not (values * needed).allclose(real, 1e-6, 0) and "warned" not in editor.memory:
             editor.memory["warned"] = True
             warn(
                 f"The weights of {op_name(node)} {origin_of(node)}, and perhaps of later layers, "
-                "are not symmetric int8 by output channel, so they are rounded again. For the "
-                "file's own integers, quantize it with symmetric int8 weights."
+                f"are not symmetric {weights} by output channel, so they are rounded again. For "
+                f"the file's own integers, quantize it with symmetric {weights} weights."
             )
-        centered = stored(editor, values.to(torch.int8), needed.expand(real.shape), zero_points * 0)
+        centered = stored(
+            editor, values.to(weights.dtype), needed.expand(real.shape), zero_points * 0
+        )
         assert centered is not None
         node.replace_input_with(weight, centered)
         editor.erase_unused(weight)

@@ -48,9 +48,8 @@ MODELS = {
         "model_quant_1.tflite", inputs.magnitudes, "int16x8", {1: 1}, classifies=False
     ),
     "dtln_onnx": Model("model_1.onnx", inputs.magnitudes, "int16x8", {1: 1}, classifies=False),
-    # Even int16x8 leaves it under 20 dB.
     "gtcrn": Model(
-        "gtcrn_simple.onnx", inputs.complex_spectra, "float", _GTCRN_STATE, classifies=False
+        "gtcrn_simple.onnx", inputs.complex_spectra, "int16", _GTCRN_STATE, classifies=False
     ),
     "silero_onnx": Model(
         "silero_vad_16k_op15.onnx",

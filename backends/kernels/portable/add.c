@@ -16,7 +16,17 @@ sw_plan sw_add_portable_plan(const sw_add_params *p) {
   return sw_work(sw_elements(&p->out), 3LL * sw_elements(&p->out));
 }
 
-/* Each multiplier is cut after its lowest byte, so that 32 bits hold every product. */
+static void narrow_row(const sw_add_params *p, sw_row a, sw_row b, int8_t *out, int32_t count) {
+  const int8_t *x = (const int8_t *)a.values.data, *y = (const int8_t *)b.values.data;
+  const int32_t x_multiplier = p->a_multiplier, y_multiplier = p->b_multiplier, shift = p->shift;
+  const int32_t offset =
+      (1 << shift >> 1) - p->a_zero_point * x_multiplier - p->b_zero_point * y_multiplier;
+  const int32_t zero_point = p->out_zero_point, low = p->low, high = p->high;
+  for (int32_t i = 0; i < count; ++i, x += a.stride, y += b.stride)
+    out[i] = (int8_t)sw_saturate((*x * x_multiplier + *y * y_multiplier + offset) >> shift,
+                                 zero_point, low, high);
+}
+
 static void wide_row(const sw_add_params *p, sw_row a, sw_row b, int16_t *out, int32_t count) {
   const int16_t *x = (const int16_t *)a.values.data, *y = (const int16_t *)b.values.data;
   const int32_t x_upper = p->a_multiplier >> 8, x_lower = p->a_multiplier & 255;
@@ -30,7 +40,9 @@ static void wide_row(const sw_add_params *p, sw_row a, sw_row b, int16_t *out, i
 
 static void row(const void *context, sw_row a, sw_row b, sw_values out, int32_t count) {
   const sw_add_params *p = context;
-  if (out.bytes == 2 && p->shift >= 8)
+  if (out.bytes == 1)
+    narrow_row(p, a, b, (int8_t *)out.data, count);
+  else if (p->shift >= SW_LEAST_SPLIT_SHIFT)
     wide_row(p, a, b, (int16_t *)out.data, count);
   else
     sw_add_row(p, a, b, out, 0, count);

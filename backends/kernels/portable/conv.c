@@ -45,9 +45,10 @@ static inline int32_t dot(const sw_conv_shape *s, const sw_conv_params *p, const
                           sw_values patch, int32_t pitch) {
   const int32_t run = p->run, flip = -p->weight_offset;
   int32_t sum = 0;
-  if (s->block == 1 && s->depth == 1 && pitch == 1 && !flip) {
+  if (s->block == 1 && s->depth == 1 && patch.bytes == 1 && !flip) {
+    const int8_t *values = (const int8_t *)patch.data;
     for (int32_t k = 0; k < s->runs * run; ++k)
-      sum += sw_get(patch, k) * weight[k];
+      sum += values[k * pitch] * weight[k];
     return sum;
   }
   for (int32_t r = 0, at = 0; r < s->runs; ++r)
@@ -76,8 +77,10 @@ static void run_any_layout(const sw_conv_params *p, int32_t begin, int32_t end, 
     const sw_values out = sw_values_at(&p->out, pixel * s.out_channels);
     for (int32_t group = 0, c = 0; group < s.groups; ++group) {
       sw_conv_gather(p, &s, pixel, group, scratch);
-      for (int32_t i = 0; i < s.group_out; ++i, ++c) {
-        const int32_t at = (group * s.blocks + i / s.block) * block_size + i % s.block * s.depth;
+      for (int32_t i = 0, block = group * s.blocks, lane = 0; i < s.group_out; ++i, ++c) {
+        const int32_t at = block * block_size + lane * s.depth;
+        if (++lane == s.block)
+          lane = 0, ++block;
         const sw_values patch = {scratch + (s.depthwise ? c * bytes : 0), bytes};
         int32_t steps;
         if (sw_is_wide(&p->weight)) {
@@ -113,26 +116,30 @@ static void wide_dots(const int16_t *patch, const int16_t *weights, int32_t coun
 /* int16 activations in the plain layout. */
 static void run_depthwise(const sw_conv_params *p, int32_t begin, int32_t end, int16_t *patch) {
   const sw_conv_shape s = sw_conv_shape_of(p);
-  const int32_t *multiplier = p->multiplier.data, channels = s.out_channels, taps = s.taps;
-  const int8_t *shift = p->shift.data;
+  const int32_t channels = s.out_channels, length = s.taps * channels;
   int16_t *out = (int16_t *)p->out.data + begin * channels;
+  sw_sums sums;
   for (int32_t pixel = begin; pixel < end; ++pixel) {
     sw_conv_gather(p, &s, pixel, 0, (char *)patch);
     const int8_t *narrow = p->weight.data;
     const int16_t *wide = p->weight.data;
-    for (int32_t c = 0, steps; c < channels; ++c) {
-      if (sw_is_wide(&p->weight)) {
-        int64_t sum = ((const int64_t *)p->bias.data)[c];
-        for (int32_t k = 0; k < taps; ++k)
-          sum += patch[k * channels + c] * *wide++;
-        steps = sw_rescale_wide(sum, multiplier[c], shift[c]);
-      } else {
-        int32_t sum = ((const int32_t *)p->bias.data)[c];
-        for (int32_t k = 0; k < taps; ++k)
-          sum += patch[k * channels + c] * *narrow++;
-        steps = sw_rescale(sum, multiplier[c], shift[c]);
-      }
-      *out++ = (int16_t)sw_saturate(steps, 0, p->low, p->high);
+    for (int32_t c = 0, count; c < channels; c += count, out += count) {
+      count = sw_min(channels - c, SW_MOST_FILTERS);
+      if (sw_is_wide(&p->weight))
+        for (int32_t i = 0; i < count; ++i) {
+          int64_t sum = 0;
+          for (int32_t at = c + i; at < length; at += channels)
+            sum += patch[at] * *wide++;
+          sums.wide[i] = sum;
+        }
+      else
+        for (int32_t i = 0; i < count; ++i) {
+          int32_t sum = 0;
+          for (int32_t at = c + i; at < length; at += channels)
+            sum += patch[at] * *narrow++;
+          sums.narrow[i] = sum;
+        }
+      sw_conv_int16_finish(p, &sums, c, count, out);
     }
   }
 }

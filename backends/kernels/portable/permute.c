@@ -26,6 +26,12 @@ static inline void copy_strided(char *out, const char *x, int32_t count, int32_t
     memcpy(out + i * bytes, x + i * stride * bytes, (size_t)bytes);
 }
 
+/* Typed, since where words must be aligned a copy of two bytes would be a call. */
+static void copy_halfwords(int16_t *out, const int16_t *x, int32_t count, int32_t stride) {
+  for (int32_t i = 0; i < count; ++i)
+    out[i] = x[i * stride];
+}
+
 void sw_permute_portable(const sw_permute_params *p, int32_t begin, int32_t end, void *scratch) {
   const int32_t bytes = p->x.element_bytes;
   sw_walk walk;
@@ -39,6 +45,8 @@ void sw_permute_portable(const sw_permute_params *p, int32_t begin, int32_t end,
       memcpy(out, x, (size_t)(count * bytes));
     else if (bytes == 1)
       copy_strided(out, x, count, stride, 1);
+    else if (bytes == 2)
+      copy_halfwords((int16_t *)out, (const int16_t *)x, count, stride);
     else if (bytes == 4)
       copy_strided(out, x, count, stride, 4);
     else

@@ -64,6 +64,9 @@ MAP(int8x16_t, vldrbq_s8, (const int8_t *from), from[i])
 MAP(uint8x16_t, vldrbq_u8, (const uint8_t *from), from[i])
 MAP(int32x4_t, vldrwq_s32, (const int32_t *from), from[i])
 MAP(int8x16_t, vldrbq_z_s8, (const int8_t *from, mve_pred16_t p), HAS_LANE(r) ? from[i] : 0)
+MAP(int16x8_t, vldrbq_s16, (const int8_t *from), from[i])
+MAP(int16x8_t, vldrhq_s16, (const int16_t *from), from[i])
+MAP(int32x4_t, vldrhq_z_s32, (const int16_t *from, mve_pred16_t p), HAS_LANE(r) ? from[i] : 0)
 MAP(int32x4_t, vldrbq_z_s32, (const int8_t *from, mve_pred16_t p), HAS_LANE(r) ? from[i] : 0)
 MAP(int32x4_t, vldrwq_z_s32, (const int32_t *from, mve_pred16_t p), HAS_LANE(r) ? from[i] : 0)
 MAP(int8x16_t, vldrbq_gather_offset_z_s8, (const int8_t *from, uint8x16_t a, mve_pred16_t p),
@@ -76,6 +79,7 @@ STORE(vstrbq_s8, (int8_t *to, int8x16_t a), 1)
 STORE(vstrbq_s16, (int8_t *to, int16x8_t a), 1)
 STORE(vstrwq_s32, (int32_t *to, int32x4_t a), 1)
 STORE(vstrbq_p_s8, (int8_t *to, int8x16_t a, mve_pred16_t p), HAS_LANE(a))
+STORE(vstrhq_p_s32, (int16_t *to, int32x4_t a, mve_pred16_t p), HAS_LANE(a))
 STORE(vstrbq_p_s32, (int8_t *to, int32x4_t a, mve_pred16_t p), HAS_LANE(a))
 static inline void vst4q_s8(int8_t *to, int8x16x4_t a) {
   for (int i = 0; i < 64; ++i)
@@ -83,6 +87,9 @@ static inline void vst4q_s8(int8_t *to, int8x16x4_t a) {
 }
 
 /* Sums and products wrap. */
+MAP(int32x4_t, vshrq_n_s32, (int32x4_t a, int n), A >> n)
+MAP(int32x4_t, vmulq_n_s32, (int32x4_t a, int32_t n), (uint32_t)A * n)
+MAP(int32x4_t, vmlaq_n_s32, (int32x4_t a, int32x4_t b, int32_t n), A + (uint32_t)B * n)
 MAP(int32x4_t, vaddq_s32, (int32x4_t a, int32x4_t b), (uint32_t)A + B)
 MAP(int32x4_t, vaddq_n_s32, (int32x4_t a, int32_t n), (uint32_t)A + n)
 MAP(int32x4_t, vsubq_s32, (int32x4_t a, int32x4_t b), (uint32_t)A - B)
@@ -100,8 +107,6 @@ static inline int64_t vmlaldavaq_s16(int64_t sum, int16x8_t a, int16x8_t b) {
   EACH_LANE(a) sum += A * B;
   return sum;
 }
-MAP(int16x8_t, vldrbq_s16, (const int8_t *from), from[i])
-MAP(int16x8_t, vldrhq_s16, (const int16_t *from), from[i])
 SUM(vaddvaq_s16, (int32_t sum, int16x8_t a), A)
 SUM(vaddvaq_p_s8, (int32_t sum, int8x16_t a, mve_pred16_t p), HAS_LANE(a) ? A : 0)
 

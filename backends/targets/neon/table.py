@@ -6,6 +6,7 @@ from stagewise.backends.support.alignment import round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
 from stagewise.backends.targets.calls import (
     MOST_PRODUCTS,
+    any_add,
     any_int8,
     any_sums,
     height_and_width,
@@ -74,7 +75,8 @@ def _matmul(arguments: Arguments) -> int | None:
 
 _SCRATCH = {
     **dict.fromkeys(("conv", "linear"), _convolution),
-    **dict.fromkeys(("add", "max_pool", "avg_pool"), any_int8),
+    **dict.fromkeys(("max_pool", "avg_pool"), any_int8),
+    "add": any_add,
     "matmul": _matmul,
     "reduce": any_sums,
 }

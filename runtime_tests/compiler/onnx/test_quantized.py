@@ -61,6 +61,7 @@ S8, U8 = QuantType.QInt8, QuantType.QUInt8
         (QuantFormat.QDQ, U8, U8, True),
         (QuantFormat.QDQ, QuantType.QInt16, S8, True),
         (QuantFormat.QDQ, QuantType.QUInt16, S8, True),
+        (QuantFormat.QDQ, QuantType.QInt16, QuantType.QInt16, True),
     ],
 )
 def test_a_static_file_needs_no_calibration(form, activations, weights, per_channel, tmp_path):
