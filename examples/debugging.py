@@ -1,4 +1,4 @@
-"""A classifier loses accuracy in int8. Find the layer to blame, and mend it."""
+"""A classifier compiles with no warning, and then gives wrong answers. Find out why, and mend it."""
 
 import torch
 from sklearn.datasets import load_wine
@@ -9,10 +9,9 @@ from stagewise import tools
 
 torch.manual_seed(0)
 wine = load_wine()
-order = torch.randperm(len(wine.target))
-features = torch.tensor(wine.data, dtype=torch.float32)[order]
-labels = torch.tensor(wine.target)[order]
-train, test = slice(0, 120), slice(120, None)
+features, labels = torch.tensor(wine.data, dtype=torch.float32), torch.tensor(wine.target)
+is_test = torch.arange(len(labels)) % 3 == 0
+train, test = features[~is_test], features[is_test]
 
 
 class Classifier(nn.Module):
@@ -33,18 +32,21 @@ model = Classifier()
 optimizer = torch.optim.Adam(model.parameters(), 3e-3)
 for _ in range(100):
     optimizer.zero_grad()
-    nn.functional.cross_entropy(model(features[train]), labels[train]).backward()
+    nn.functional.cross_entropy(model(train), labels[~is_test]).backward()
     optimizer.step()
 model.eval()
-example, calibration = (features[:1],), features[train]
 
-report = tools.debug(model, example, calibration=calibration)
+# The mistake: the data is sorted by class, so its first rows are all of one.
+example, calibration = (train[:1],), train[:32]
+first = sw.compile(model, example, calibration=calibration)
+print(f"On its calibration data it has {first.report.sqnr} dB.")
+
+report = tools.debug(model, example, calibration=calibration, samples=test, labels=labels[is_test])
 print(report)
 report.html("report.html")
 
-quantizer = tools.tune(model, example, calibration=calibration, min_sqnr=28)
-tuned = sw.compile(model, example, quantizer, calibration=calibration)
+mended = sw.compile(model, example, calibration=train)
 
-for name, run in {"float": model, "int8": report.program, "tuned": tuned}.items():
-    scores = torch.cat([run(row) for row in features[test].split(1)])
-    print(f"{name:<6} {(scores.argmax(1) == labels[test]).float().mean():.1%}")
+for name, run in {"float": model, "first": first, "mended": mended}.items():
+    scores = torch.cat([run(row) for row in test.split(1)])
+    print(f"{name:<6} {(scores.argmax(1) == labels[is_test]).float().mean():.1%}")

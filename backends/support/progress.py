@@ -25,6 +25,13 @@ class _Bar(tqdm):
         if not self.disable:
             threading.Thread(target=_tick, args=(weakref.ref(self),), daemon=True).start()
 
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        found = super().format_dict
+        if not self.total and not found["bar_format"]:
+            found["bar_format"] = f"{{desc}}: {{unit}} {self.n + 1} [{{elapsed}}]"
+        return found
+
 
 def _tick(reference: "weakref.ref[_Bar]") -> None:
     while True:

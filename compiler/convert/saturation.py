@@ -55,6 +55,12 @@ def fit_ranges_to_readers(node: Node, editor: Editor) -> bool:
         if (own := observer.within(*bounds)).step * gain < observer.step and any(bounds):
             use_observer(editor, nodes, own)
             narrowed[own] = bounds
+            for each in nodes:
+                least, most = observer.reach([meta(each).call])
+                meta(observed(each)).needed = (
+                    bounds[0] if bounds[0] > least else -math.inf,
+                    bounds[1] if bounds[1] < most else math.inf,
+                )
     return bool(narrowed)
 
 

@@ -4,6 +4,7 @@ Each class is a view of such a dict: `meta(node).bits = 16` writes `node.meta["b
 missing entry reads as the default. They stay in the dict because torch copies it with a node.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,6 +45,8 @@ class NodeMeta:
     #: In a `Converted`: its arguments as they were before its constants were rounded, with
     #: `...` for each activation.
     exact_arguments: tuple[Any, ...] | None = None
+    #: Its readers cannot tell apart the values past either bound, so clipping those is no error.
+    needed: tuple[float, float] = (-math.inf, math.inf)
     #: On an observer's node: which of that observer's calls it is, from 0.
     call: int = 0
     #: On the permute that reads a channels-last input, which must stay where it is.

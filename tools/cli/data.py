@@ -8,6 +8,7 @@ import torch
 
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.support.errors import UsageError, holding_warnings
+from stagewise.backends.support.progress import bars_hidden
 from stagewise.tools.classes import (
     Labelled,
     class_output,
@@ -23,7 +24,8 @@ from stagewise.tools.data.tables import last_rows
 
 
 def say(note: str) -> None:
-    print(f"stagewise: note: {note}", file=sys.stderr)
+    with bars_hidden():
+        print(f"stagewise: note: {note}", file=sys.stderr)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ def start(options: Any) -> tuple[Any, Data]:
     """The model's first stage or the saved one, and the command's data."""
     resolve_target(options.target)
     _check_no_float(options)
-    source = read_model(options.model, options, data := Data.of(options))
+    with working("reading the model"):
+        source = read_model(options.model, options, data := Data.of(options))
     stage, inputs, settings = source.model, source.inputs, dict(source.options)
     channels_last = getattr(options, "channels_last", False)
     if channels_last:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stagewise.tools.debugger.channels import Channels
 from stagewise.tools.debugger.costs import Arena, Block
@@ -153,6 +153,7 @@ def channels(found: Channels, floor: float) -> tuple[Chart, Chart]:
     # A channel that is always zero has no SQNR.
     known = [math.inf if x == -math.inf or math.isnan(x) else x for x in found.sqnr]
     sqnr_axis, ranges, bars = _decibel_axis(known, floor, 3), [], []
+    shades: list[Mark] = []
     for start in range(0, count, size):
         group = slice(start, start + size)
         low, high, sqnr = min(found.low[group]), max(found.high[group]), min(known[group])
@@ -165,22 +166,26 @@ def channels(found: Channels, floor: float) -> tuple[Chart, Chart]:
         if found.kept_low:
             bottom, top = min(found.kept_low[group]), max(found.kept_high[group])
             title += f", range {bottom:.3g} to {top:.3g}"
-            ranges.append(Mark(start / count, share, axis.at(bottom), axis.at(top), "range", title))
+            shade = Mark(start / count, share, axis.at(bottom), axis.at(top), "range", "")
+            # Joined, since neighbours would show seams.
+            if shades and (shades[-1].low, shades[-1].high) == (shade.low, shade.high):
+                shade = replace(before := shades.pop(), width=before.width + share)
+            shades.append(shade)
         ranges.append(Mark(*column, axis.at(low), axis.at(high), "bar", title))
         kind = "none" if sqnr == math.inf else "bad" if sqnr < floor else "bar"
         bars.append(Mark(*column, 0, sqnr_axis.at(sqnr), kind, title))
     along = _positions(count)
     of = f"of each channel on axis {found.axis}" if size == 1 else f"of every {size} channels"
-    ticks, rule = sqnr_axis.ticks("{:g} dB".format), (sqnr_axis.at(floor), "")
+    ticks, rule = sqnr_axis.ticks("{:g} dB".format), (sqnr_axis.at(floor), "floor")
     return (
-        Chart(ranges, axis.ticks(short), along, f"values {of}"),
+        Chart([*shades, *ranges], axis.ticks(short), along, f"values {of}"),
         Chart(bars, ticks, along, f"{'worst ' * (size > 1)}SQNR {of}", rule=rule),
     )
 
 
 def arena(found: Arena) -> Chart:
     unit, name = (1024, "KiB") if found.bytes >= 4096 else (1, "B")
-    axis, steps = _Axis(0, 1.08 * found.bytes / unit, 6, least_step=1), len(found.steps)
+    axis, steps = _Axis(0, found.bytes / unit, 6, least_step=1), len(found.steps)
     peak, live = found.peak, found.live()
 
     def is_shared(x: Block, step: int) -> bool:
@@ -205,8 +210,9 @@ def arena(found: Arena) -> Chart:
         for x in found.blocks
     ]
     ticks = axis.ticks(lambda x: f"{x:,.0f} {name}")
-    rule = axis.at(found.bytes / unit), f"{found.bytes:,} bytes"
-    return Chart(marks, ticks, _positions(steps), "steps, in the order that they run", rule=rule)
+    rule = axis.at(found.bytes / unit), "size"
+    caption = f"steps, in the order that they run; the arena has {found.bytes:,} bytes"
+    return Chart(marks, ticks, _positions(steps), caption, rule=rule)
 
 
 def histogram(found: Histogram) -> dict[str, object]:

@@ -77,7 +77,8 @@ class Costs:
         self._program, self._names = program, names
         file, manifest = executorch_private.read_pte(program.buffer), program.manifest
         self._schedule = read_schedule(file, manifest.layers)
-        self._file_keys = _filled([x.value for x in manifest.values[len(program.inputs) :]], names)
+        self._values = [x.value or "" for x in manifest.values[len(program.inputs) :]]
+        self._keys = _filled(self._values, names)
         self._firmware: Firmware | None = None
         #: Why a device's program could not be emulated.
         self.problem = ""
@@ -93,7 +94,7 @@ class Costs:
         with working("timing the layers"):
             etdump = record_etdump(program, as_inputs(program.signature, call), _TIMED_RUNS)
             for time in layer_times(program, etdump):
-                seconds[self._file_keys[time.instruction]] += time.seconds
+                seconds[self._keys[time.instruction]] += time.seconds
         return seconds
 
     def emulated(self, call: Call) -> Emulation | None:
@@ -112,32 +113,33 @@ class Costs:
     def instructions(self, emulation: Emulation) -> Mapping[str, int]:
         """By key."""
         counts = Counter[str]()
-        for key, layer in zip(self._keys(), emulation.layers, strict=True):
-            counts[key] += layer.instructions
+        for index, layer in zip(self._indices(), emulation.layers, strict=True):
+            counts[self._keys[index]] += layer.instructions
         return counts
 
-    def _keys(self) -> list[str]:
-        """For each instruction that runs. Firmware may have several loops for one of the file's."""
-        if not self._firmware:
-            return self._file_keys
-        ours, theirs = (
-            [x.place for x in each.instructions]
-            for each in (self._schedule, self._firmware.schedule)
-        )
-        matcher, keys = difflib.SequenceMatcher(None, ours, theirs, autojunk=False), []
-        for _, start, stop, first, last in matcher.get_opcodes() if ours != theirs else ():
-            for n in range(last - first):
+    def _indices(self) -> Sequence[int]:
+        """In the file, of each instruction that runs. Firmware may have several loops for one."""
+        running = self._firmware.schedule if self._firmware else self._schedule
+        ours, theirs = ([x.place for x in each.instructions] for each in (self._schedule, running))
+        if ours == theirs:
+            return range(len(ours))
+        matcher, indices = difflib.SequenceMatcher(None, ours, theirs, autojunk=False), []
+        for _, start, stop, first, last in matcher.get_opcodes():
+            for n, place in enumerate(theirs[first:last]):
                 near = (start + n, start - 1, *range(start, stop + 1))
-                index = next((x for x in near if ours[x : x + 1] == [theirs[first + n]]), start)
-                keys.append(self._file_keys[min(index, len(ours) - 1)])
-        return keys or self._file_keys
+                index = next((x for x in near if ours[x : x + 1] == [place]), start)
+                indices.append(min(index, len(ours) - 1))
+        return indices
 
     def arena(self) -> Arena:
         """A device's is its firmware's, which holds the kernels' scratch too."""
         firmware, program = self._firmware, self._program
         schedule = firmware.schedule if firmware else self._schedule
-        pairs = zip(self._keys(), schedule.instructions, strict=False)
-        steps = ["the inputs", *(self._names.get(key) or str(x) for key, x in pairs), "the outputs"]
+        named = (
+            self._names.get(self._values[n]) or f"{x.place.path}:{x.op}".lstrip(":")
+            for n, x in zip(self._indices(), schedule.instructions, strict=True)
+        )
+        steps = ["the inputs", *named, "the outputs"]
         lifetimes = Lifetimes(schedule)
         blocks = [
             Block(steps[x.first], "activation", x.span.start, len(x.span), x.first, x.last)
@@ -160,7 +162,7 @@ class Costs:
         return Arena(firmware.arena_bytes if firmware else schedule.arena_bytes, steps, blocks)
 
 
-def _filled(keys: Sequence[str | None], known: Collection[str]) -> list[str]:
+def _filled(keys: Sequence[str], known: Collection[str]) -> list[str]:
     """In place of one that is no layer's, the next that is, or else the last."""
-    key = next((x for x in reversed(keys) if x and x in known), "")
-    return [key := x if x and x in known else key for x in reversed(keys)][::-1]
+    key = next((x for x in reversed(keys) if x in known), "")
+    return [key := x if x in known else key for x in reversed(keys)][::-1]

@@ -12,7 +12,8 @@ from stagewise.backends.support.arithmetic import QuantParams
 from stagewise.backends.support.progress import progress
 from stagewise.compiler.accuracy.reservoir import Window
 from stagewise.compiler.accuracy.scores import Finding, Scorer, decibels_of
-from stagewise.compiler.graph.nodes import readers
+from stagewise.compiler.graph.meta import meta
+from stagewise.compiler.graph.nodes import calls, readers
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.quantized import DEQUANTIZE, qparams_of
 from stagewise.compiler.widening.effects import Effects
@@ -96,6 +97,9 @@ def _measure(
         result = rounded()
         if rounding in firsts:
             error, wanted, origin = owners[rounding], exact(), origin_of(rounding.node)
+            if calls(rounding.node, DEQUANTIZE):
+                source = rounding.node.all_input_nodes[0].all_input_nodes[0]
+                wanted = wanted.clamp(*meta(source).needed)
             real = (origin.to_model(x) if origin.gains else x for x in (wanted, result))
             error.noises[rounding.node].add(*real)
             # What moves a rounded value on has nothing to show.

@@ -1,6 +1,7 @@
 """The report as one HTML page. The template escapes all text; its script only sorts and filters."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ def page(report: Any, most: int) -> str:
     )
     environment.filters |= {"decibels": decibels, "percent": percent, "sortable": _sortable}
     environment.filters |= {"count": "{:,}".format, "place": lambda x: f"{100 * x:.4g}%"}
+    environment.filters["parts"] = re.compile(r"(?<=[./:])").split
     numbered = list(enumerate(report.layers))
     ranked = sorted(numbered, key=lambda pair: (pair[1].effect_sqnr, pair[1].own_sqnr))
 
