@@ -33,7 +33,7 @@ _REASON = "it reads an input whose values one scale cannot hold"
 _ENOUGH, _LEAST_GAIN = 27.0, 6.0
 _CALLS, _MOST_CALLS = 16, 128
 #: Fewer values say too little about a channel's range.
-_LEAST_VALUES = 8
+_LEAST_VALUES = 4
 #: A channel's range is this much wider than what it held, and more the fewer values that was.
 _HEADROOM, _DOUBT = 1.05, 3.0
 

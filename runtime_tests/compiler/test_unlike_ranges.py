@@ -25,7 +25,7 @@ from stagewise.tools.noise import sqnr
 INT8 = sw.Quantizer()
 
 
-def calibrated(model, sample, scheme="int8", count=32, **options):
+def calibrated(model, sample, scheme="int8", count=64, **options):
     data = [sample() for _ in range(count)]
     decomposed = sw.decompose(model, data[0], **options)
     return sw.annotate(decomposed, sw.Quantizer(scheme)).calibrate(data)
