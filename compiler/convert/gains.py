@@ -23,11 +23,15 @@ _HEADROOM, _DOUBT = 1.15, 16.0
 #: ...and is never raised, or lowered, by more than this.
 _MOST_GAIN, _LEAST_GAIN = 8.0, 1 / 32
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+#: A new range reaches this far past the channels, over the root of the number of their values.
+_MARGIN = 4.0
 #: The bulk's range is the one that holds this share of the channels.
 _BULK = 0.9
 #: The noise must fall this many times to be worth a new range, which the histogram has not
 #: vouched for, or a multiply at run time.
-_PRICE = 3.0
+_PRICE = 2.0
+#: More is asked after a ReLU, whose sparse channels say little about their tails.
+_SPARSE_PRICE = 8.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class _Extents:
     @property
     def headroom(self) -> float:
         return _HEADROOM + _DOUBT / self.count**0.5
+
+    @property
+    def margin(self) -> float:
+        return 1 + _MARGIN / self.count**0.5
 
     @property
     def peaks(self) -> Tensor:
@@ -80,7 +88,7 @@ def best_plan(region: Region) -> Plan | None:
     def plan(gains: Tensor, keeps_ranges: bool) -> Plan:
         gains = _on_grid(gains.masked_fill(region.pinned, 1))
         ranges = {
-            observer: each.range_after(gains, each.headroom if observer in narrow else 1)
+            observer: each.range_after(gains, each.margin if observer in narrow else 1)
             for observer, each in extents.items()
             if not (keeps_ranges and observer in narrow)
         }
@@ -97,8 +105,9 @@ def best_plan(region: Region) -> Plan | None:
     choices = [(1.0, unchanged), *((price, plan(room**x, True)) for x in _STRENGTHS)]
     for observer in narrow:
         if (levelled := _levelling(extents[observer], observer.step)) is not None:
+            price = _PRICE if extents[observer].low.any() else _SPARSE_PRICE
             for gains in (levelled, levelled.clamp(max=1)):
-                choices += [(_PRICE, plan(gains**x, False)) for x in _STRENGTHS]
+                choices += [(price, plan(gains**x, False)) for x in _STRENGTHS]
     _, best = min(choices, key=lambda choice: choice[0] * noise(choice[1]))
     return None if bool((best.gains == 1).all()) else best
 
@@ -114,10 +123,10 @@ def _room(observer: RangeObserver, extents: _Extents) -> Tensor:
 def _levelling(extents: _Extents, step: float) -> Tensor | None:
     """The gains that bring each channel to the bulk's range, if that is much the narrower."""
     low, high = -float((-extents.low).quantile(_BULK)), float(extents.high.quantile(_BULK))
-    if not 0 < (high - low) * extents.headroom < step * (INT8_MAX - INT8_MIN):
+    if not 0 < (high - low) * extents.margin < step * (INT8_MAX - INT8_MIN):
         return None
-    margin = (high - low) / (INT8_MAX - INT8_MIN)
-    return (1 / extents.used(low - margin, high + margin)).clamp(_LEAST_GAIN, _MOST_GAIN)
+    step = (high - low) / (INT8_MAX - INT8_MIN)
+    return (1 / extents.used(low - step, high + step)).clamp(_LEAST_GAIN, _MOST_GAIN)
 
 
 def _on_grid(gains: Tensor) -> Tensor:
@@ -178,14 +187,14 @@ def _estimates(region: Region, extents: dict[RangeObserver, _Extents]) -> Iterat
     for layer in region.layers:
         if noise := _noise_of(layer):
             yield estimate(layer.x, noise)
-    for x in region.exits:
+    for x in filter(is_observer, (*region.exits, *region.dead_ends)):
         # A channel's RMS is about a quarter of its peak.
         peaks = extents[attribute(x)].peaks[region.owners[x]]
         if signal := float((peaks.double() / 4).square().sum()):
-            yield estimate(x, functools.partial(_noise_at_exit, signal))
+            yield estimate(x, functools.partial(_own_noise, signal))
 
 
-def _noise_at_exit(signal: float, gains: Tensor, squared_step: float) -> float:
+def _own_noise(signal: float, gains: Tensor, squared_step: float) -> float:
     return squared_step * float(gains.pow(-2).sum()) / signal
 
 

@@ -18,7 +18,7 @@ _BLOCK = 32
 #: Each input's own moment grows by this share of the mean one, which bounds the detours...
 _DAMPING = 0.01
 #: ...and by this share of itself for each weight per row, since few rows correlate by chance.
-_SHRINKAGE = 0.5
+_SHRINKAGE = 0.1
 
 
 def round_with_feedback(weights: Tensor, rows: Tensor, most: int) -> Tensor:

@@ -44,6 +44,8 @@ class Region:
     #: For int16 observers, the other readers. A multiply can undo the gains for them, and its
     #: rounding is as fine as the one that they had.
     exits: dict[Node, list[Node]] = field(default_factory=dict)
+    #: The nodes whose channels are pinned.
+    dead_ends: list[Node] = field(default_factory=list)
 
     def path_to(self, node: Node) -> list[Node]:
         return [*self.path_to(self.parents[node]), node] if node in self.parents else [node]
@@ -97,6 +99,7 @@ def _join(region: Region, node: Node) -> bool:
             region.exits.setdefault(x, []).append(node)
         else:
             region.pinned[region.owners[x].flatten()] = True
+            region.dead_ends.append(x)
     return False
 
 

@@ -52,12 +52,11 @@ def round_to_inputs(node: Node, editor: Editor) -> bool:
         exact = layer.by_channel(weight / scales).flatten(2)
         integers = round_with_feedback(exact, fitting, attribute(layer.weight).quant_max)
 
+        steps = scales.flatten().expand(len(weight)).reshape(len(exact), -1, 1)
+
         def noise(rounded: Tensor) -> float:
-            errors = (rounded - exact) * scales.expand(len(weight), *scales.shape[1:]).reshape(
-                len(exact), -1, 1
-            )
             # The bias takes the mean.
-            return float((judging @ errors.mT).var(1).sum())
+            return float((judging @ ((rounded - exact) * steps).mT).var(1).sum())
 
         if not noise(integers) < _WORTHWHILE * noise(exact.round()):
             return False
@@ -73,7 +72,8 @@ def correct_biases(node: Node, editor: Editor) -> bool:
     layer = Layer.at(node)
     if layer is None or (channels := layer.channels) is None:
         return False
-    weight, scales = layer.real_weight, _observed_scales(layer)
+    weight, scales = layer.real_weight, _scales(layer)
+    attribute(layer.weight).least_scales = scales.flatten()
     error = (weight / scales).round_().mul_(scales).sub_(editor.memory.pop(("exact", node), weight))
 
     means, axis = (channels.total / channels.count).float(), layer.pattern.channel_axis
@@ -109,21 +109,17 @@ def _gains(layer: Layer) -> Tensor:
     return torch.tensor(gains[1] if gains else 1.0)
 
 
-def _observed_scales(layer: Layer) -> Tensor:
-    weight, observer = layer.real_weight, attribute(layer.weight)
-    observer(weight)
-    along = [-1 if axis == observer.ch_axis else 1 for axis in range(weight.dim())]
-    return observer.calculate_qparams()[0].reshape(along)
-
-
 def _scales(layer: Layer) -> Tensor:
     """So wide that every sum fits, or `fit_accumulators` would round the weights again."""
-    scales, observer = _observed_scales(layer), attribute(layer.x)
-    if attribute(layer.weight).dtype != torch.int8:
+    weight, own, observer = layer.real_weight, attribute(layer.weight), attribute(layer.x)
+    own(weight)
+    along = [-1 if axis == own.ch_axis else 1 for axis in range(weight.dim())]
+    scales = own.calculate_qparams()[0].reshape(along)
+    if own.dtype != torch.int8 or not layer.has_own_filters or own.least_scales.dim():
         return scales
     bias = constant_of(layer.pattern.node, "bias")
     biases = torch.zeros(()) if bias is None else bias.abs() / observer.step
-    magnitudes = layer.real_weight.flatten(1).abs().sum(1)
+    magnitudes = torch.linalg.vector_norm(weight.flatten(1), 1, 1)
     sums = magnitudes * SPANS[8 * observer.dtype.itemsize] + biases
     needed = sums.maximum(2 * biases) / (INT32_MAX * (1 - _SPARE))
     return scales.maximum(needed.reshape(scales.shape) if scales.numel() > 1 else needed.max())

@@ -18,11 +18,11 @@ OTHERS = FLOAT_BOUNDARY
 
 
 @torch.no_grad()
-def loud(source, *readers):
-    """One channel becomes 30 times as large, and its readers make up for that."""
-    source.weight[LOUD] *= 30
+def loud(source, *readers, factor=30):
+    """One channel grows, and its readers make up for that."""
+    source.weight[LOUD] *= factor
     for reader in readers:
-        reader.weight[:, LOUD] /= 30
+        reader.weight[:, LOUD] /= factor
 
 
 def linears(*names, width=WIDTH):
@@ -38,6 +38,12 @@ def after_norm(norm):
 def group_norm():
     model = trained(nn.GroupNorm(2, 8), nn.ReLU(), nn.Conv1d(8, 8, 3))
     loud(model[0], model[2])
+    return model, {}
+
+
+def far_louder_after_relu():
+    model = trained(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+    loud(model[0], model[2], factor=200)
     return model, {}
 
 
@@ -85,6 +91,7 @@ CASES = {
     "layer_norm": lambda: after_norm(nn.LayerNorm(WIDTH)),
     "rms_norm": lambda: after_norm(nn.RMSNorm(WIDTH)),
     "group_norm": group_norm,
+    "relu": far_louder_after_relu,
     "attention": lambda: attention(1),
     "grouped_attention": lambda: attention(2),
     "packed_attention": packed_attention,
