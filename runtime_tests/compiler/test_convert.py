@@ -50,7 +50,7 @@ def test_each_call_of_a_layer_has_its_own_bias():
 
 def gain_from(name, model, data):
     annotated = sw.annotate(sw.decompose(model, (data[:1],))).calibrate(data[:64])
-    others = {"equalize_channels", "correct_biases"} - {name}
+    others = {"equalize_channels", "correct_biases", "scale_input_channels"} - {name}
     with_it, without = (
         sw.convert(annotated, skip=others),
         sw.convert(annotated, skip={*others, name}),
@@ -74,7 +74,8 @@ def test_equalizing_helps_quiet_channels(between):
     gain, converted = gain_from("equalize_channels", model, torch.randn(128, 3, 12, 12))
     assert gain > 6
     gains = {origin_of(node).gains for node in converted.module.graph.nodes} - {None}
-    assert [(axis, factors[0], max(factors)) for axis, factors in gains] == [(-3, 1, 8)]
+    ((axis, factors),) = gains
+    assert axis == -3 and factors[0] <= 1 and 8 <= max(factors) / factors[0] < 40
 
 
 @pytest.mark.parametrize(

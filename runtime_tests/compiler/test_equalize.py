@@ -14,7 +14,7 @@ from stagewise.tools.noise import sqnr
 
 WIDTH, LOUD = 32, 3
 #: These models are so short that the cures for inputs and outputs would reach the loud channel.
-OTHERS = FLOAT_BOUNDARY
+OTHERS = {*FLOAT_BOUNDARY, "fit_ranges_to_readers"}
 
 
 @torch.no_grad()
