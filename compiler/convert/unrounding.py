@@ -41,8 +41,8 @@ def is_layer(node: Node) -> bool:
 
 def is_affine(node: Node) -> bool:
     """Whether it only adds a constant to its operand, or multiplies it by one."""
-    is_quotient = calls(node, aten.div.Tensor) and not is_static(node.args[1])
-    return calls(node, *_AFFINE) and len(sources_of(node)) == 1 and not is_quotient
+    constants = node.args[1:2] if calls(node, aten.div.Tensor) else node.args[:2]
+    return calls(node, *_AFFINE) and any(map(is_static, constants)) and len(sources_of(node)) == 1
 
 
 def converts(node: Node) -> bool:
