@@ -22,7 +22,11 @@ from stagewise.compiler.convert.inputs import (
     normalize_before_quantizing,
     scale_input_channels,
 )
-from stagewise.compiler.convert.levels import keep_given_integers, keep_wide_ranges
+from stagewise.compiler.convert.levels import (
+    keep_given_integers,
+    keep_quiet_results,
+    keep_wide_ranges,
+)
 from stagewise.compiler.convert.masks import keep_masked_results
 from stagewise.compiler.convert.outputs import (
     denormalize_after_dequantizing,
@@ -72,6 +76,7 @@ _FROM_CALIBRATION = (
     scale_input_channels,
     fit_ranges_to_readers,
     keep_masked_results,
+    keep_quiet_results,
     equalize_channels,
 )
 #: The rewrites that can leave an input or an output float, even under `quantized_io=True`.
@@ -80,12 +85,13 @@ FLOAT_BOUNDARY = frozenset(
     for each in (
         *(widen_around_feedback, normalize_before_quantizing, scale_input_channels),
         *(keep_part_scales, denormalize_after_dequantizing, scale_output_channels),
-        *(keep_input_arithmetic, keep_masked_results),
+        *(keep_input_arithmetic, keep_masked_results, keep_quiet_results),
     )
 )
 #: The rewrites that add to `float_ops`, and so would make `strict=True` fail.
 FLOAT_INSIDE = frozenset(
-    each.name for each in (widen_feedback, keep_input_arithmetic, keep_masked_results)
+    each.name
+    for each in (widen_feedback, keep_input_arithmetic, keep_masked_results, keep_quiet_results)
 )
 #: They make up for the weights' rounding, so they change what the float graph computes.
 _FOR_ROUNDING = (round_to_inputs, correct_biases)

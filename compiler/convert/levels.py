@@ -15,9 +15,20 @@ from stagewise.compiler.annotate.sensitive import (
     observed,
     sources_of,
 )
+from stagewise.compiler.convert.unrounding import (
+    before_layers,
+    is_integer,
+    is_move,
+    observer_at,
+    reached,
+    unround,
+    users_of,
+)
 from stagewise.compiler.graph.meta import meta
 from stagewise.compiler.graph.nodes import (
+    aten,
     attribute,
+    is_input,
     is_static,
     op_name,
     scaled_by,
@@ -37,11 +48,6 @@ _HOLDERS = {
     torch.int8: (torch.int8, 0),
     torch.int16: (torch.int16, 0),
 }
-
-
-def _observer(node: Node) -> RangeObserver | None:
-    is_one = node.op == "call_module" and isinstance(attribute(node), RangeObserver)
-    return attribute(node) if is_one else None
 
 
 @rewrite(optional=True)
@@ -74,7 +80,7 @@ def _is_integer(node: Node) -> bool:
 def _wide_nodes(graph: Graph) -> set[Node]:
     nodes = [x for x in graph.nodes if x.op == "call_function"]
     steep = [x for x in nodes if op_name(x) in STEEP and _is_integer(x) and _loses_samples(x)]
-    steep += [x for x in nodes if any(_is_quiet(_observer(y), y) for y in _normalized_by(x))]
+    steep += [x for x in nodes if any(_is_quiet(observer_at(y), y) for y in _normalized_by(x))]
     if not steep:
         return set()
     # After an integer layer the precision is gone already, and the table loses no more.
@@ -116,8 +122,23 @@ def _nearest_observers(node: Node) -> tuple[list[tuple[RangeObserver, float]], l
         first, gain = first.all_input_nodes[0], gain * (scaled_by(first) or 1)
     while last.op == "call_function" and len(last.users) == 1:
         last = next(iter(last.users))
-    before, after = _observer(first), _observer(last)
+    before, after = observer_at(first), observer_at(last)
     return [(before, gain)] if before else [], [after] if after else []
+
+
+@rewrite(aten.mul.Tensor, optional=True)
+def keep_quiet_results(node: Node, editor: Editor) -> bool:
+    """A denoiser's last step, its input times a mask, stays float if int16 would lose the samples
+    that the mask makes quiet. The result then has the input's range of levels."""
+    results = [observer_at(x) for x in node.users] if is_integer(node) else []
+    if not any(x and x.dtype == torch.int16 and _is_quiet(x, node) for x in results):
+        return False
+    paths = [reached([x], lambda y: sources_of(y) if is_move(y) else []) for x in sources_of(node)]
+    signals = [path for path in paths if all(is_move(x) or is_input(x) for x in path)]
+    if len(paths) != 2 or not signals or node in before_layers(editor.graph):
+        return False
+    ops = filter(is_integer, reached([node], users_of).union(*signals))
+    return unround(editor, set(ops), WIDE_RANGE, "keep_quiet_results")
 
 
 @rewrite(optional=True)
@@ -125,7 +146,7 @@ def keep_given_integers(node: Node, editor: Editor) -> bool:
     """PCM and pixels keep their own integers, so that they are not rounded a second time."""
     if "given" not in editor.memory:
         editor.memory["given"] = _given_integers(editor.graph)
-    kinds = editor.memory["given"].pop(observer := _observer(node), {None})
+    kinds = editor.memory["given"].pop(observer := observer_at(node), {None})
     if observer is None or len(kinds) != 1 or None in kinds:
         return False
     ((dtype, step),) = kinds
@@ -151,8 +172,8 @@ def _given_integers(graph: Graph) -> dict[RangeObserver, set[tuple[torch.dtype, 
         elif factor := scaled_by(node):
             kinds[node] = {kind and (kind[0], kind[1] * factor) for kind in operands[0] or {None}}
         else:
-            kinds[node] = set().union(*operands) if _observer(node) or _copies(node) else {None}
-        if observer := _observer(node):
+            kinds[node] = set().union(*operands) if observer_at(node) or _copies(node) else {None}
+        if observer := observer_at(node):
             found[observer] |= kinds[node]
     return found
 

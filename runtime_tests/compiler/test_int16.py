@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import stagewise.compiler as sw
-from runtime_tests.support import Apply, compile_and_check, normal, trained
+from runtime_tests.support import Apply, compile_and_check, normal, sqnr, trained
 from stagewise import tools
 
 INT16 = sw.Quantizer("int16")
@@ -82,3 +82,33 @@ def test_training_rounds_to_the_same_levels():
     fused = sw.fuse(sw.convert(annotated))
     assert weight_peaks(fused) == {32767}
     torch.testing.assert_close(fused(x), annotated(x), rtol=0, atol=5e-4)
+
+
+def denoiser():
+    """Its mask is near 1 for a loud frame, and 50 dB down for a quiet one."""
+
+    def forward(m, x):
+        mask = m.gate(x[:, :8].abs()).sigmoid()
+        return torch.stack((x[:, :8] * mask - x[:, 8:] * mask, x[:, 8:] * mask), -1)
+
+    model = Apply(forward, gate=nn.Linear(8, 8))
+    model.gate.weight.data.fill_(1.5)
+    model.gate.bias.data.fill_(-6)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.* in float")
+def test_what_a_mask_makes_quiet_keeps_its_precision():
+    data = torch.randn(40, 16) * torch.tensor([1, 0.02]).repeat(20)[:, None]
+    model, quiet = denoiser(), torch.randn(1, 16) * 0.02
+    diagnosis = tools.debug(model, (quiet,), INT16, calibration=data)
+    assert diagnosis.first_mismatch is None
+    program, annotated = diagnosis.stages["serialize"], diagnosis.stages["annotate"]
+    rounded = sw.convert(annotated, skip={"keep_quiet_results"})
+    assert sqnr(model(quiet), program(quiet)) > 35 > 15 > sqnr(model(quiet), rounded(quiet))
+    assert program.report.exact
+
+
+def test_a_mask_that_makes_nothing_quiet_stays_in_integers():
+    stages = compile_and_check(denoiser(), lambda: (1 + torch.rand(1, 16),), INT16, floor=60)
+    assert not stages.program.report.float_ops
