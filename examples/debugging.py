@@ -1,15 +1,15 @@
-"""A classifier compiles with no warning, and then gives wrong answers. Find out why, and mend it."""
+"""A classifier compiles with no warning, yet gives wrong answers. Find out why, and mend it."""
 
 import torch
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_iris
 from torch import nn
 
 import stagewise.compiler as sw
 from stagewise import tools
 
 torch.manual_seed(0)
-wine = load_wine()
-features, labels = torch.tensor(wine.data, dtype=torch.float32), torch.tensor(wine.target)
+iris = load_iris()
+features, labels = torch.tensor(iris.data, dtype=torch.float32), torch.tensor(iris.target)
 is_test = torch.arange(len(labels)) % 3 == 0
 train, test = features[~is_test], features[is_test]
 
@@ -17,8 +17,8 @@ train, test = features[~is_test], features[is_test]
 class Classifier(nn.Module):
     def __init__(self):
         super().__init__()
-        self.normalize = nn.BatchNorm1d(13)
-        self.hidden = nn.ModuleList(nn.Linear(size, 32) for size in (13, 32, 32))
+        self.normalize = nn.BatchNorm1d(4)
+        self.hidden = nn.ModuleList(nn.Linear(size, 32) for size in (4, 32, 32))
         self.head = nn.Linear(32, 3)
 
     def forward(self, x):

@@ -123,9 +123,11 @@ def test_pcm_to_keyword(run, tmp_path):
 @pytest.mark.slow
 def test_debugging(run, tmp_path):
     output = run("debugging.py")
-    in_float, plain, tuned = percentages(output)[-3:]
-    assert "Worst layer: input" in output and (tmp_path / "report.html").is_file()
-    assert plain < in_float - 3 and tuned > in_float - 1
+    in_float, first, mended = percentages(output)[-3:]
+    assert float(re.search(r"calibration data it has ([\d.]+) dB", output)[1]) > 30
+    assert "Worst layer: hidden.0" in output and "Add data like these samples" in output
+    assert 'class="inaccurate"' in (tmp_path / "report.html").read_text()
+    assert first < in_float - 10 and mended > in_float - 1
 
 
 @pytest.mark.slow

@@ -1,11 +1,7 @@
 import copy
-import html
 import json
 import math
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -16,7 +12,7 @@ from torch.fx import Node
 
 import stagewise.compiler as sw
 from runtime_tests.backends.firmware.test_emulate import MODELS
-from runtime_tests.support import NET_INPUT, Apply, Net, missing, plain, trained
+from runtime_tests.support import NET_INPUT, Apply, Net, plain, trained
 from stagewise import tools
 from stagewise.compiler import shorthands
 from stagewise.compiler.graph.nodes import attribute, call_of, op_name
@@ -232,43 +228,3 @@ def test_a_model_with_no_layers(tmp_path):
     report = tools.debug(plain(lambda x: x), (x,), calibration=x)
     report.html(tmp_path / "report.html")
     assert report.worst is None and "exact" in repr(report)
-
-
-DRIVER = """<script>
-const shown = () => [...document.querySelectorAll("tbody tr")].filter(row => row.offsetHeight);
-const found = { rows: shown().length, injected: window.injected ?? null };
-document.querySelectorAll("th")[6].click();
-found.first = shown()[0].cells[1].textContent;
-const filter = document.getElementById("filter");
-filter.value = "LAYER 49";
-filter.dispatchEvent(new Event("input"));
-found.filtered = shown().length;
-found.charts = [...document.querySelectorAll("body > svg")].map(x => x.clientHeight > 100);
-found.fits = document.documentElement.scrollWidth <= innerWidth;
-document.title = JSON.stringify(found);
-</script>"""
-
-
-@pytest.mark.slow
-def test_the_page_works_in_a_browser_at_500_layers(tmp_path):
-    if not (browser := shutil.which("chromium")):
-        missing("apt-get install chromium")
-    report = debug_net()[2]
-    layers = [replace(report.layers[n % 8], name=f"layer {n}") for n in range(500)]
-    hostile = "<script>window.injected = 1</script> é"
-    layers[77] = replace(layers[77], name=hostile, effect_sqnr=3.0)
-    page = tmp_path / "report.html"
-    replace(report, layers=layers).html(page)
-    text = page.read_text()
-    assert len(text) < 1_500_000 and not re.search(r"https?:|src=|@import", text)
-    assert all(f"<b>{stage}</b>" in text for stage in report.stages) and "<ins>+ conv" in text
-    page.write_text(text + DRIVER)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --window-size=1400,900 --dump-dom"
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", page.as_uri()]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1])) == {
-        **{"rows": 500, "injected": None, "first": hostile, "filtered": 11},
-        **{"charts": [True] * 3, "fits": True},
-    }

@@ -141,7 +141,8 @@ def _column_of_files(sheet: Sheet, data: Found) -> int | None:
         return None
     suffixes = SUFFIXES[data.kind]
     for n in range(len(sheet.names)):
-        if all(row.at(n).lower().endswith(suffixes) for row in sheet.rows):
+        # Above these there may be a header that was not known for one.
+        if all(row.at(n).lower().endswith(suffixes) for row in sheet.rows[len(sheet.rows) // 2 :]):
             return n
     # Stems may be numbers, as labels are, so they must name every file.
     stems = {file.stem for file in data.files}

@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,20 +37,40 @@ class Channels:
         return statistics.median(shares or [1.0])
 
 
+class Grid(NamedTuple):
+    """A tensor's axis of channels, and the range of each one's integers if it has any."""
+
+    axis: int
+    low: list[float]
+    high: list[float]
+
+    @classmethod
+    def of(cls, tensor: Tensor, mapping: ValueMapping, op: str) -> "Grid":
+        """`tensor` is in the model's terms."""
+        shape = torch.atleast_1d(tensor).shape
+        axis, qparams = _axis(shape, mapping, op), mapping.qparams
+        factors = mapping.gains[1] if mapping.gains else [1.0] * shape[axis]
+        if not qparams or len(factors) != shape[axis]:
+            return cls(axis, [], [])
+        low, high = (
+            [(end - qparams.zero_point) * qparams.scale / x for x in factors]
+            for end in (qparams.low, qparams.high)
+        )
+        return cls(axis, low, high)
+
+
 class ChannelMeter:
     def __init__(self) -> None:
-        self._axis, self._mapping = 0, ValueMapping()
+        self._grid = Grid(0, [], [])
         #: For each call: [4, channels], the least, the greatest, the signal and the noise.
         self._calls: list[Tensor] = []
 
-    def add(self, expected: Tensor, actual: Tensor, mapping: ValueMapping, op: str) -> None:
+    def add(self, expected: Tensor, actual: Tensor, grid: Grid) -> None:
         if not expected.is_floating_point() or not expected.numel():
             return
         expected, actual = torch.atleast_1d(expected, actual)
-        self._axis, self._mapping = _axis(expected.shape, mapping, op), mapping
-        x, y = (
-            t.movedim(self._axis, 0).reshape(t.shape[self._axis], -1) for t in (expected, actual)
-        )
+        self._grid, axis = grid, grid.axis
+        x, y = (t.movedim(axis, 0).reshape(t.shape[axis], -1) for t in (expected, actual))
         is_data = x.isfinite() & ((x > MASKED) | ~y.isclose(x, 1e-4))
         ends = x.where(is_data, torch.inf).amin(1), x.where(is_data, -torch.inf).amax(1)
         energies = (t.where(is_data, 0).double().square().sum(1) for t in (x, y - x))
@@ -62,15 +83,12 @@ class ChannelMeter:
         low, high, signal, noise = torch.stack(self._calls, 1)
         ends = [x.nan_to_num(0, 0, 0).tolist() for x in (low.amin(0), high.amax(0))]
         sqnr = [*map(decibels_of, signal.sum(0).tolist(), noise.sum(0).tolist())]
-        qparams, gains = self._mapping.qparams, self._mapping.gains
-        factors = gains[1] if gains else [1.0] * len(sqnr)
-        if not qparams or len(factors) != len(sqnr):
-            return Channels(self._axis, ends[0], ends[1], [], [], sqnr)
-        bottom, top = (
-            [(end - qparams.zero_point) * qparams.scale / x for x in factors]
-            for end in (qparams.low, qparams.high)
-        )
-        return Channels(self._axis, ends[0], ends[1], bottom, top, sqnr)
+        return Channels(self._grid.axis, ends[0], ends[1], self._grid.low, self._grid.high, sqnr)
+
+    @property
+    def sqnr(self) -> float:
+        """Of all the channels together."""
+        return decibels_of(*(sum(float(x[row].sum()) for x in self._calls) for row in (2, 3)))
 
 
 def _axis(shape: torch.Size, mapping: ValueMapping, op: str) -> int:

@@ -13,6 +13,8 @@ from stagewise.tools.formatting import decibels
 #: More channels than this share columns.
 _MOST_COLUMNS = 128
 _MOST_TICKS = 8
+#: On one scale, a range that is this many times narrower than another could not be read.
+_UNLIKE = 16
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,8 @@ def channels(found: Channels, floor: float) -> tuple[Chart, Chart]:
     """The ranges, and the SQNR. A column of several channels has the widest and the worst."""
     count = len(found.low)
     size = math.ceil(count / _MOST_COLUMNS)
-    axis = _Axis(min(found.low + found.kept_low), max(found.high + found.kept_high), 3)
+    shown, unit = _comparable(found)
+    axis = _Axis(min(shown.low + shown.kept_low), max(shown.high + shown.kept_high), 3)
     # A channel that is always zero has no SQNR.
     known = [math.inf if x == -math.inf or math.isnan(x) else x for x in found.sqnr]
     sqnr_axis, ranges, bars = _decibel_axis(known, floor, 3), [], []
@@ -166,21 +169,35 @@ def channels(found: Channels, floor: float) -> tuple[Chart, Chart]:
         if found.kept_low:
             bottom, top = min(found.kept_low[group]), max(found.kept_high[group])
             title += f", range {bottom:.3g} to {top:.3g}"
-            shade = Mark(start / count, share, axis.at(bottom), axis.at(top), "range", "")
+            ends = axis.at(min(shown.kept_low[group])), axis.at(max(shown.kept_high[group]))
+            shade = Mark(start / count, share, *ends, "range", "")
             # Joined, since neighbours would show seams.
             if shades and (shades[-1].low, shades[-1].high) == (shade.low, shade.high):
                 shade = replace(before := shades.pop(), width=before.width + share)
             shades.append(shade)
-        ranges.append(Mark(*column, axis.at(low), axis.at(high), "bar", title))
+        ends = axis.at(min(shown.low[group])), axis.at(max(shown.high[group]))
+        ranges.append(Mark(*column, *ends, "bar", title))
         kind = "none" if sqnr == math.inf else "bad" if sqnr < floor else "bar"
         bars.append(Mark(*column, 0, sqnr_axis.at(sqnr), kind, title))
     along = _positions(count)
     of = f"of each channel on axis {found.axis}" if size == 1 else f"of every {size} channels"
     ticks, rule = sqnr_axis.ticks("{:g} dB".format), (sqnr_axis.at(floor), "floor")
     return (
-        Chart([*shades, *ranges], axis.ticks(short), along, f"values {of}"),
+        Chart([*shades, *ranges], axis.ticks(short), along, f"values {of}{unit}"),
         Chart(bars, ticks, along, f"{'worst ' * (size > 1)}SQNR {of}", rule=rule),
     )
+
+
+def _comparable(found: Channels) -> tuple[Channels, str]:
+    """Where each channel has a range of its own, and those differ much, in % of that range."""
+    widths = [top - bottom for bottom, top in zip(found.kept_low, found.kept_high, strict=True)]
+    if not widths or max(widths) < _UNLIKE * min(widths):
+        return found, ""
+    low, high, bottom, top = (
+        [100 * (x - y) / width for x, y, width in zip(each, found.kept_low, widths, strict=True)]
+        for each in (found.low, found.high, found.kept_low, found.kept_high)
+    )
+    return Channels(found.axis, low, high, bottom, top, found.sqnr), ", in % of its range"
 
 
 def arena(found: Arena) -> Chart:

@@ -1,7 +1,7 @@
 """The program beside the float model, on the same calls."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,12 +16,12 @@ from stagewise.compiler.graph.modules import outputs_of
 from stagewise.compiler.graph.nodes import is_tensor
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.tools.classes import real_outputs
-from stagewise.tools.debugger.channels import ChannelMeter, Channels
+from stagewise.tools.debugger.channels import ChannelMeter, Channels, Grid
 from stagewise.tools.debugger.outputs import Pair
 from stagewise.tools.noise import Noise
 from stagewise.tools.samples import Call, as_inputs, as_real
 from stagewise.tools.tracing.graphs import GraphRunner
-from stagewise.tools.tracing.programs import ProgramRunner
+from stagewise.tools.tracing.values import Trace
 
 #: The work of comparing the outputs alone, in MACs, and what a node in Python counts as.
 _WORK, _NODE = 1e11, 1e6
@@ -35,17 +35,21 @@ class Compared:
     channels: dict[str, Channels | None]
     of_outputs: list[Channels | None]
 
+    def completed(self, other: "Compared") -> "Compared":
+        channels = {key: x or other.channels[key] for key, x in self.channels.items()}
+        return Compared(other.sqnr | self.sqnr, channels, self.of_outputs)
+
 
 @torch.no_grad()
 def compare_layers(
     module: GraphModule,
     signature: Signature,
-    program: Program,
+    run: Callable[[Call], Trace],
     calls: Sequence[Call],
     by_channel: Collection[str],
 ) -> Compared:
     """`module` is the float model. The outputs, and the values in `by_channel`, get channels."""
-    run_float, run = GraphRunner(module, signature), ProgramRunner(program)
+    run_float = GraphRunner(module, signature)
     results = [origin_of(x).value or "" for x in outputs_of(module.graph) if is_tensor(x)]
     noises, meters = defaultdict[str, Noise](Noise), {x: ChannelMeter() for x in by_channel}
     outputs = [ChannelMeter() for _ in results]
@@ -55,11 +59,12 @@ def compare_layers(
             if pair := traced.beside(exact.by_key.get(key)):
                 noises[key].add(pair[1], pair[0])
                 if key in meters:
-                    meters[key].add(pair[1], pair[0], traced.mapping, traced.op)
+                    meters[key].add(pair[1], pair[0], Grid.of(pair[1], traced.mapping, traced.op))
         for meter, key, x, y in zip(outputs, results, exact.outputs, actual.outputs, strict=True):
             held = actual.by_key.get(key)
+            mapping, op = (held.mapping, held.op) if held else (ValueMapping(), "")
             if x.shape == y.shape:
-                meter.add(x, y, held.mapping if held else ValueMapping(), held.op if held else "")
+                meter.add(x, y, Grid.of(x, mapping, op))
     return Compared(
         {key: noise.sqnr for key, noise in noises.items()},
         {key: meter.result() for key, meter in meters.items()},

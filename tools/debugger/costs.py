@@ -14,6 +14,8 @@ from stagewise.backends.support import executorch_private
 from stagewise.backends.support.errors import StagewiseError
 from stagewise.backends.support.progress import working
 from stagewise.backends.targets import resolve_target
+from stagewise.compiler.graph.nodes import op_name
+from stagewise.tools.debugger.layers import FusedLayer
 from stagewise.tools.profile import layer_times, record_etdump
 from stagewise.tools.samples import Call, as_inputs
 
@@ -71,14 +73,21 @@ def is_device(target: str) -> bool:
 
 
 class Costs:
-    """`names` has each layer's, by its key. An instruction counts for the one it leads to."""
+    """An instruction counts for the layer that it leads to."""
 
-    def __init__(self, program: Program, names: Mapping[str, str]) -> None:
-        self._program, self._names = program, names
+    def __init__(self, program: Program, layers: Sequence[FusedLayer]) -> None:
+        self._program, self._names = program, {each.key: each.name for each in layers}
         file, manifest = executorch_private.read_pte(program.buffer), program.manifest
         self._schedule = read_schedule(file, manifest.layers)
         self._values = [x.value or "" for x in manifest.values[len(program.inputs) :]]
-        self._keys = _filled(self._values, names)
+        # A result that the file does not name is the first of its op in its layer's place.
+        steps = [(x.place, x.op) for x in self._schedule.instructions]
+        for each in (x for x in layers if x.key not in self._values):
+            step = each.origin.place, op_name(each.node)
+            found = (n for n, x in enumerate(steps) if x == step and not self._values[n])
+            if (index := next(found, None)) is not None:
+                self._values[index] = each.key
+        self._keys = _filled(self._values, self._names)
         self._firmware: Firmware | None = None
         #: Why a device's program could not be emulated.
         self.problem = ""

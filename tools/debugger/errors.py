@@ -19,10 +19,28 @@ from stagewise.compiler.graph.quantized import DEQUANTIZE, qparams_of
 from stagewise.compiler.widening.effects import Effects
 from stagewise.compiler.widening.roundings import Rounding, by_layer
 from stagewise.compiler.widening.simulation import Simulation
+from stagewise.tools.debugger.channels import ChannelMeter
+from stagewise.tools.debugger.measurements import MUCH_CLIPPING
+from stagewise.tools.debugger.scaled_inputs import add_unscaled, input_key
 from stagewise.tools.noise import Noise
 
 #: About how many of a layer's values are kept for its histogram.
 _KEPT = 16384
+
+
+@dataclass
+class Range:
+    """One quantization that a layer makes."""
+
+    qparams: QuantParams
+    clipped: int = 0
+    count: int = 0
+    #: A sample of the values before it, with each call's extremes.
+    kept: list[Tensor] = field(default_factory=list)
+
+    @property
+    def clipped_share(self) -> float:
+        return self.clipped / self.count
 
 
 @dataclass
@@ -32,12 +50,18 @@ class OwnError:
     #: Its share of the judged output's noise, against that output's signal.
     effect: float = 0.0
     weight_share: float = 0.0
-    #: The coarsest quantization of its result.
-    qparams: QuantParams | None = None
-    clipped: int = 0
-    count: int = 0
-    #: A sample of the values before that quantization, with each call's extremes.
-    kept: list[Tensor] = field(default_factory=list)
+    ranges: dict[QuantParams, Range] = field(default_factory=dict)
+    #: For an input that is scaled by channel, whose rounded values the program does not name.
+    meter: ChannelMeter | None = None
+
+    @property
+    def range(self) -> Range | None:
+        """The one that clips much, or else the coarsest."""
+        return max(
+            self.ranges.values(),
+            key=lambda x: (x.clipped_share * (x.clipped_share > MUCH_CLIPPING), x.qparams.scale),
+            default=None,
+        )
 
     @property
     def sqnr(self) -> float:
@@ -58,7 +82,7 @@ def own_errors(
         simulation.module, simulation.roundings, simulation.units
     ).items():
         last = simulation.units[layer].nodes[-1] if layer in simulation.units else layer
-        groups[_key_from(last, keys)] += roundings
+        groups[key if (key := input_key(last)) in keys else _key_from(last, keys)] += roundings
     if worst:
         effects = Effects(simulation, scorer, [worst])
         halves = [
@@ -100,13 +124,16 @@ def _measure(
             if calls(rounding.node, DEQUANTIZE):
                 source = rounding.node.all_input_nodes[0].all_input_nodes[0]
                 wanted = wanted.clamp(*meta(source).needed)
+                if input_key(source):
+                    error.meter = error.meter or ChannelMeter()
+                    add_unscaled(error.meter, rounding.node, wanted, result)
             real = (origin.to_model(x) if origin.gains else x for x in (wanted, result))
             error.noises[rounding.node].add(*real)
             # What moves a rounded value on has nothing to show.
             qparams = qparams_of(rounding.node, DEQUANTIZE)
-            if qparams and wanted.numel() and (not error.qparams or not wanted.equal(result)):
+            if qparams and wanted.numel() and (not error.ranges or not wanted.equal(result)):
                 where = torch.randint(wanted.numel(), (picks,), generator=random)
-                _note_range(error, qparams, wanted, where)
+                _note_range(error.ranges.setdefault(qparams, Range(qparams)), wanted, where)
         return result
 
     simulation.choose = note
@@ -114,17 +141,14 @@ def _measure(
         simulation.outputs(call)
 
 
-def _note_range(error: OwnError, qparams: QuantParams, values: Tensor, where: Tensor) -> None:
-    if error.qparams is None or qparams.scale > error.qparams.scale:
-        error.qparams, error.clipped, error.count, error.kept = qparams, 0, 0, []
-    if qparams != error.qparams:
-        return
+def _note_range(found: Range, values: Tensor, where: Tensor) -> None:
+    qparams = found.qparams
     low, high = (
         (end - qparams.zero_point) * qparams.scale
         for end in (qparams.low - 0.5, qparams.high + 0.5)
     )
     least, most = values.aminmax()
-    error.count += values.numel()
+    found.count += values.numel()
     if least < low or most > high:
-        error.clipped += int(((values < low) | (values > high)).count_nonzero())
-    error.kept.append(torch.cat((values.reshape(-1)[where], least[None], most[None])))
+        found.clipped += int(((values < low) | (values > high)).count_nonzero())
+    found.kept.append(torch.cat((values.reshape(-1)[where], least[None], most[None])))

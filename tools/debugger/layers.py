@@ -8,19 +8,23 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from stagewise.backends.format.report import Place
 from stagewise.backends.ops import op_of
 from stagewise.backends.ops.match import upper_bound
 from stagewise.compiler import Fused
 from stagewise.compiler.graph.costs import macs_of
-from stagewise.compiler.graph.layers import layers_of, main_part, names_of
+from stagewise.compiler.graph.layers import layer_names, layers_of, main_part, names_of
 from stagewise.compiler.graph.meta import scheme_of
 from stagewise.compiler.graph.nodes import attribute, is_float, value_of
 from stagewise.compiler.graph.origin import Origin, origin_of
 from stagewise.compiler.graph.schemes import SCHEMES
+from stagewise.tools.debugger.scaled_inputs import input_key
 
 
 @dataclass(frozen=True)
 class FusedLayer:
+    #: That of the model's tensor which it makes.
+    key: str
     name: str
     op: str
     #: The node that holds its result, and before it any that only lead to it.
@@ -37,10 +41,6 @@ class FusedLayer:
     @property
     def origin(self) -> Origin:
         return origin_of(self.node)
-
-    @property
-    def key(self) -> str:
-        return origin_of(self.result).value or ""
 
     @property
     def macs(self) -> int:
@@ -72,5 +72,12 @@ class FusedLayer:
 
 
 def fused_layers(fused: Fused) -> list[FusedLayer]:
-    layers, names = layers_of(fused.module.graph), names_of(fused.module.graph)
-    return [FusedLayer(names[key], *layer) for key, layer in layers.items()]
+    names, found = names_of(fused.module.graph), dict[str, FusedLayer]()
+    for key, (op, parts) in layers_of(fused.module.graph).items():
+        for scaled in [x for x in parts if input_key(x)]:
+            own = input_key(scaled)
+            (name,) = layer_names([(own, "input", Place())])
+            found.setdefault(own, FusedLayer(own, name, "input", [scaled]))
+            parts = [x for x in parts if x is not scaled]
+        found.setdefault(key, FusedLayer(key, names[key], op, parts))
+    return [*found.values()]

@@ -6,7 +6,7 @@ from stagewise.tools.debugger.channels import Channels
 from stagewise.tools.formatting import decibels
 
 #: A layer that clips this share of its values has too narrow a range.
-_MUCH_CLIPPING = 0.005
+MUCH_CLIPPING = 0.005
 #: Channels that span less than this share of the range have few steps.
 _LITTLE_USED = 0.1
 
@@ -70,7 +70,7 @@ class Layer:
 
     @property
     def is_clipped(self) -> bool:
-        return self.clipped > _MUCH_CLIPPING
+        return self.clipped > MUCH_CLIPPING
 
     def advice(self) -> str:
         """Where its error comes from. The diagnosis has the remedy, which was tried."""

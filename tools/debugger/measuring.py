@@ -20,7 +20,7 @@ from stagewise.tools.debugger.comparing import (
     float_outputs,
 )
 from stagewise.tools.debugger.costs import Costs
-from stagewise.tools.debugger.errors import OwnError, own_errors
+from stagewise.tools.debugger.errors import OwnError, Range, own_errors
 from stagewise.tools.debugger.judging import judged
 from stagewise.tools.debugger.layers import FusedLayer, fused_layers
 from stagewise.tools.debugger.measurements import Histogram, Layer
@@ -28,6 +28,8 @@ from stagewise.tools.debugger.outputs import Output, levels_of, on_own_samples, 
 from stagewise.tools.debugger.report import WORST_SHOWN, Diagnosis
 from stagewise.tools.debugger.unrounded import unrounded, with_real_outputs
 from stagewise.tools.samples import Call, count_samples, subsample
+from stagewise.tools.tracing.graphs import GraphRunner
+from stagewise.tools.tracing.programs import ProgramRunner
 
 #: Without `samples`, errors are measured on this many calibration samples, evenly spread.
 DEFAULT_SAMPLES = 32
@@ -51,12 +53,16 @@ def measured(
     errors = own_errors(with_real_outputs(converted)[0], keys, shown, trial.scorer, worst)
     noisiest = sorted(keys, key=lambda x: (-errors[x].effect, errors[x].sqnr, x))[:WORST_SHOWN]
     module, signature = unrounded(decomposed)
-    compared = compare_layers(module, signature, program, calls, noisiest)
+    compared = compare_layers(module, signature, ProgramRunner(program), calls, noisiest)
     # `lower` folded the others away.
     kept = [
         x for x in fused_layers(fused) if x.key in compared.sqnr or not passes_values_on(x.node)
     ]
-    costs = Costs(program, {each.key: each.name for each in kept})
+    costs = Costs(program, kept)
+    if any(each.key not in compared.sqnr for each in kept):
+        # The program has such a result only in another shape. `Fused` has the same integers.
+        run = GraphRunner(fused.module, fused.signature)
+        compared = compared.completed(compare_layers(module, signature, run, calls, noisiest))
     seconds, emulation = costs.seconds(calls[0]), costs.emulated(calls[0])
     instructions = costs.instructions(emulation) if emulation else None
     layers = [
@@ -93,27 +99,26 @@ def _layer(
     seconds: float,
     instructions: Mapping[str, int] | None,
 ) -> Layer:
+    found, meter = own.range, own.meter if each.op == "input" else None
     return Layer(
         *(each.name, each.op, each.origin.path, each.origin.source, each.scheme),
         own_sqnr=own.sqnr,
         effect_sqnr=decibels_of(1, own.effect),
-        sqnr=compared.sqnr.get(each.key, math.nan),
-        clipped=own.clipped / max(own.count, 1),
+        sqnr=meter.sqnr if meter else compared.sqnr.get(each.key, math.nan),
+        clipped=found.clipped_share if found else 0.0,
         macs=each.macs,
         weight_bytes=each.weight_bytes,
         output_bytes=each.output_bytes,
         seconds=seconds,
         weight_share=own.weight_share,
-        histogram=_histogram(own),
+        histogram=found and _histogram(found),
         instructions=None if instructions is None else instructions[each.key],
-        channels=compared.channels.get(each.key),
+        channels=meter.result() if meter else compared.channels.get(each.key),
     )
 
 
-def _histogram(error: OwnError) -> Histogram | None:
-    if error.qparams is None or not error.kept:
-        return None
-    qparams, values = error.qparams, torch.cat(error.kept).nan_to_num(0, 0, 0).double()
+def _histogram(found: Range) -> Histogram:
+    qparams, values = found.qparams, torch.cat(found.kept).nan_to_num(0, 0, 0).double()
     kept = [(end - qparams.zero_point) * qparams.scale for end in (qparams.low, qparams.high)]
     low, high = min(float(values.min()), kept[0]), max(float(values.max()), kept[1])
     return Histogram(low, high, values.histc(_BINS, low, high).int().tolist(), *kept)
