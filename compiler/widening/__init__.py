@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 
 from stagewise.backends.support.progress import progress
 from stagewise.backends.targets.declaration import Costs
@@ -24,12 +25,14 @@ from stagewise.compiler.widening.simulation import Simulation
 from stagewise.compiler.widening.trials import Trial
 
 #: So that the floor holds on other data too, it aims this many dB and standard errors higher...
-_MARGIN, _ERRORS = 1.0, 2.0
+_MARGIN, _ERRORS = 0.5, 2.0
 #: ...but no more than this.
 _MOST_MARGIN = 5.0
 _ROUNDS = 5
 #: The work, in MACs, of the simulations that try to take moves back.
-_PRUNING_WORK = 2e11
+_PRUNING_WORK, _MOST_PRUNED = 3e11, 16
+#: A first plan that widens this share of the products is tried in part: this share of its cost.
+_MANY, _FIRST_SHARE = 1 / 3, 0.1
 
 
 def _margin(finding: Finding) -> float:
@@ -65,15 +68,16 @@ class _Round:
                 return -LIMIT
         return min(x.sqnr - margins * _margin(x) for x in self._scores[gone])
 
-    def plan(self, floor: float, allows_float: bool) -> Plan | None:
-        """The least that the simulation finds enough, or None if no plan reaches the floor."""
+    def plan(self, floor: float, allows_float: bool, is_first: bool = False) -> Plan | None:
+        """The least that the simulation finds enough, or None if no plan reaches the floor.
+        A first plan that is costly gives way to its cheap part."""
         planner = self.planner(allows_float)
         moves, noises = planner.ordered(self.noises)
         widest = joined(planner.present, moves)
         if not moves or self.sqnr(widest, 0) < floor:
             return None
         # A margin that no plan can keep is not worth all the moves.
-        goal = min(floor, self.sqnr(widest, 1) - _MARGIN / 2)
+        goal = min(floor, self.sqnr(widest, 1) - _MARGIN)
         allowed = 10 ** (-(goal + _MOST_MARGIN / 2) / 10)
         guess = next((n for n, noise in enumerate(noises) if noise <= allowed), len(moves))
 
@@ -81,28 +85,46 @@ class _Round:
             return self.sqnr(plan, 1) >= goal and self.sqnr(plan, 0) >= floor
 
         count = _least(lambda n: meets(joined(planner.present, moves[:n])), guess, len(moves))
-        return self._pruned(planner, moves[:count], meets)
+        plan = joined(planner.present, moves[:count])
+        if is_first and (part := _cheap_part(planner, moves[:count])):
+            return part
+        return self._pruned(planner, plan, goal, meets)
 
     def _pruned(
-        self, planner: Planner, moves: Sequence[Plan], meets: Callable[[Plan], bool]
+        self, planner: Planner, plan: Plan, goal: float, meets: Callable[[Plan], bool]
     ) -> Plan:
-        """The last move may do more than is needed, and so make earlier ones needless."""
+        """A late move may do more than is needed, and so make earlier ones needless."""
 
-        def noise(kept: Sequence[Plan]) -> float:
-            plan = joined(planner.present, kept)
+        def noise(plan: Plan) -> float:
             return sum(noise for x, noise in self.noises.items() if not x.is_gone(plan, x.paths))
 
-        def cost(move: Plan) -> float:
-            present = planner.present
-            return sum(planner.cost(x, move[x]) - planner.cost(x, present[x]) for x in move)
-
         calls = sum(len(x.calls) for x in self._trial.scorer.reference.thorough.windows)
-        tries = min(int(_PRUNING_WORK / (calls * call_work(self._simulation))), 16)
-        for move in sorted(moves[:-1], key=cost, reverse=True)[:tries]:
-            rest = [each for each in moves if each is not move]
-            if noise(rest) < 100 * noise(moves) and meets(joined(planner.present, rest)):
-                moves = rest
-        return joined(planner.present, moves)
+        tries = min(int(_PRUNING_WORK / (calls * call_work(self._simulation))), _MOST_PRUNED)
+        steps = [
+            (planner.cost(path, name) - planner.cost(path, wide), path, name)
+            for path, wide in plan.items()
+            for name in planner.narrower(path, wide)
+        ]
+        for _, path, name in sorted(steps):
+            if not tries or name not in planner.narrower(path, plan[path]):
+                continue
+            # The estimates are rough, so they only rule out what is hopeless.
+            spare = 10 ** (-goal / 10) - 10 ** (-self.sqnr(plan, 1) / 10)
+            if noise(less := {**plan, path: name}) - noise(plan) <= 2 * spare:
+                plan, tries = less if meets(less) else plan, tries - 1
+        return plan
+
+
+def _cheap_part(planner: Planner, moves: Sequence[Plan]) -> Plan | None:
+    """Wider adds, norms and tables let `convert` even out the channels of the int8 layers between
+    them, which the simulation cannot foresee. So before many products move, those go alone."""
+    plan = joined({}, moves)
+    light = {path: name for path, name in plan.items() if not planner.macs[path]}
+    if not light or sum(planner.macs[path] for path in plan) <= _MANY * planner.macs.total():
+        return None
+    allowed = _FIRST_SHARE * planner.added_cost(plan)
+    count = sum(cost <= allowed for cost in accumulate(map(planner.added_cost, moves)))
+    return joined(planner.present, [*moves[:count], light])
 
 
 @dataclass(frozen=True)
@@ -121,7 +143,7 @@ class Search:
                 # What the integer ops lose beyond the simulation must be made up for.
                 present = known.planner(False).present
                 goal = floor + max(known.sqnr(present, 0) - trial.least_sqnr(floor) - _MARGIN, 0)
-                plan = known.plan(goal, False)
+                plan = known.plan(goal, False, is_first=trial is first)
                 if plan is None and self.allows_float and not holds:
                     plan = known.plan(goal, True)
                 if plan is None:

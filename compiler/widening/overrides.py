@@ -42,7 +42,10 @@ def quantizer_for(plan: Plan, latest: Quantizer, model: GraphModule) -> Quantize
         )
         return min(ways, key=len)
 
-    (_, scheme), *overrides = fewest("", None)
+    # The default stays, so that the overrides show what changed, unless that is far longer.
+    shortest, kept = fewest("", None), (("", latest.scheme), *fewest("", latest.scheme))
+    is_kept = len(shortest) > 1 and len(kept) <= 2 * len(shortest) and "" not in dict(kept[1:])
+    (_, scheme), *overrides = kept if is_kept else shortest
     # A module also inherits from one that calls it without holding it, and a path may be a glob.
     while True:
         quantizer = Quantizer(scheme, dict(overrides))

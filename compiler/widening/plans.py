@@ -16,6 +16,8 @@ from stagewise.compiler.widening.roundings import Plan, Rounding, Unit
 
 #: What a layer may be widened to, narrowest first.
 _WIDER = ("int16x8", "int16", "fp16_dynamic", "float")
+#: So many products of a depthwise layer take as long as one value of an elementwise op.
+_DEPTHWISE_MACS = 3
 
 
 def width_of(scheme: Scheme) -> tuple[int, int]:
@@ -30,7 +32,7 @@ class Planner:
     def __init__(self, units: Iterable[Unit], costs: Costs, allows_float: bool) -> None:
         self._costs = costs
         self._units = defaultdict[str, list[Unit]](list)
-        self._macs, self._values = Counter[str](), Counter[str]()
+        self.macs, self._values = Counter[str](), Counter[str]()
         #: The plan that the model has.
         self.present: dict[str, str] = {}
         for unit in dict.fromkeys(units):
@@ -39,7 +41,9 @@ class Planner:
                 self.present[origin_of(node).path] = scheme_of(node).name
             for path in unit.paths:
                 self._units[path].append(unit)
-                self._macs[path] += macs_of(unit.nodes[0])
+                macs, is_depthwise = macs_of(unit.nodes[0]), _is_depthwise(unit)
+                self.macs[path] += 0 if is_depthwise else macs
+                self._values[path] += macs // _DEPTHWISE_MACS * is_depthwise
                 self._values[path] += int(size) if math.isfinite(size) else 1
         self._choices = {path: self._wider(path, allows_float) for path in self.present}
 
@@ -72,10 +76,20 @@ class Planner:
     def cost(self, path: str, name: str) -> float:
         activations, weights = width_of(SCHEMES[name])
         column = 3 if activations == 32 else (activations > 8) + (weights > 8)
-        product, value = self._costs.product[column], self._costs.value[column]
-        # A wider layer is never free: it takes more memory, even where it is as fast.
-        spare = (self._macs[path] + self._values[path]) * (activations + weights) / 256
-        return self._macs[path] * product + self._values[path] * value + spare
+        # A wider layer takes more memory, so it never counts as cheaper.
+        product, value = (
+            max(each[: column + 1]) + each[0] * (activations + weights) / 64
+            for each in (self._costs.product, self._costs.value)
+        )
+        return self.macs[path] * product + self._values[path] * value
+
+    def added_cost(self, plan: Plan) -> float:
+        return sum(self.cost(x, name) - self.cost(x, self.present[x]) for x, name in plan.items())
+
+    def narrower(self, path: str, name: str) -> list[str]:
+        """The schemes that a module has or could have short of this one, narrowest first."""
+        names = [self.present[path], *self._choices[path]]
+        return names[: names.index(name)]
 
     def _move(self, plan: Plan, rounding: Rounding) -> Plan | None:
         """The least change that removes a rounding, if there is one."""
@@ -111,7 +125,7 @@ class Planner:
             if (move := self._move(plan, rounding)) is None:
                 return -1
             cost = sum(self.cost(x, name) - self.cost(x, plan[x]) for x, name in move.items())
-            return sum(left[x] for x in removed(move)) / max(cost, 1)
+            return sum(left[x] for x in removed(move)) / max(cost, 1e-9)
 
         worths = {each: worth(each) for each in left}
         moves, estimates = [], [sum(left.values())]
@@ -124,6 +138,11 @@ class Planner:
             moves.append(move)
             estimates.append(sum(left.values()))
         return moves, estimates
+
+
+def _is_depthwise(unit: Unit) -> bool:
+    call = unit.pattern.call
+    return call.args.get("groups", 1) > 1 and call.shape("weight")[1] == 1
 
 
 def _takes(unit: Unit, scheme: Scheme) -> bool:

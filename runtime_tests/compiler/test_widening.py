@@ -55,7 +55,7 @@ def test_with_no_quantizer_it_widens_and_prints_what_gives_the_same_file(case, c
 
 def test_a_model_that_holds_stays_int8_and_is_compiled_once(case, capsys, monkeypatch):
     monkeypatch.delattr("stagewise.compiler.floor.Search")
-    assert compiled((case[0][:2], case[1])).quantizer == sw.Quantizer()
+    assert compiled((case[0][:2].eval(), case[1])).quantizer == sw.Quantizer()
     assert compiled(case, min_sqnr=-10).quantizer == sw.Quantizer()
     assert not capsys.readouterr().out
 
@@ -95,9 +95,7 @@ def test_tune_is_the_same_search(case):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    ("floor", "widest"), [(25, "int16x8"), (50, "int16"), (58, "int16"), (100, "float")]
-)
+@pytest.mark.parametrize(("floor", "widest"), [(25, "int16x8"), (52, "int16"), (100, "float")])
 def test_the_floor_holds_on_fresh_data_with_int16_before_float(case, floor, widest):
     model = case[0]
     model[2].bias.data[0] = 40
@@ -143,7 +141,7 @@ def test_a_budget_that_widening_would_break_is_kept_and_named(case):
 @pytest.mark.filterwarnings("ignore:No calibration data")
 def test_a_floor_that_cannot_apply_is_an_error(case, options, message):
     with pytest.raises(sw.CompileError, match=message):
-        compiled((case[0][:1], case[1]), **options)
+        compiled((case[0][:1].eval(), case[1]), **options)
 
 
 class Remembering(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 
 from stagewise.backends.targets.avx2.table import FOLDER, KERNELS, C, layout
-from stagewise.backends.targets.declaration import Host, Layout, Target
+from stagewise.backends.targets.declaration import Costs, Host, Layout, Target
 
 _HOST = Host(
     "x86_64|amd64|AMD64",
@@ -21,5 +21,6 @@ TARGETS = (
         float_layout=Layout(C.FLOAT_BLOCK, depth=2),
         host=_HOST,
         folder=FOLDER,
+        costs=Costs(product=(0.015, 0.022, 0.034, 0.12), value=(0.25, 0.6, 0.6, 1.2)),
     ),
 )

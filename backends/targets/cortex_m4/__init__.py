@@ -2,7 +2,7 @@
 
 from stagewise.backends.targets import qemu
 from stagewise.backends.targets.cortex_m4.table import FOLDER, KERNELS, layout
-from stagewise.backends.targets.declaration import Board, Target, Toolchain
+from stagewise.backends.targets.declaration import Board, Costs, Target, Toolchain
 
 _BOARD = Board(
     Toolchain(
@@ -18,4 +18,14 @@ _BOARD = Board(
     ticks=3.2,
     defines="-DBOARD_COUNTER=0x40028018",
 )
-TARGETS = (Target("cortex-m4", layout, KERNELS, bare_metal=True, board=_BOARD, folder=FOLDER),)
+TARGETS = (
+    Target(
+        "cortex-m4",
+        layout,
+        KERNELS,
+        bare_metal=True,
+        board=_BOARD,
+        folder=FOLDER,
+        costs=Costs(product=(0.9, 1.9, 1.4, 3.8), value=(8.8, 25, 25, 4.6)),
+    ),
+)

@@ -2,7 +2,7 @@
 
 from stagewise.backends.targets import qemu
 from stagewise.backends.targets.cortex_m55.table import FOLDER, KERNELS, layout
-from stagewise.backends.targets.declaration import Board, Target, Toolchain
+from stagewise.backends.targets.declaration import Board, Costs, Target, Toolchain
 
 _BOARD = Board(
     Toolchain(
@@ -19,4 +19,14 @@ _BOARD = Board(
     ticks=2.56,
     defines="-DBOARD_COUNTER=0x49302018",
 )
-TARGETS = (Target("cortex-m55", layout, KERNELS, bare_metal=True, board=_BOARD, folder=FOLDER),)
+TARGETS = (
+    Target(
+        "cortex-m55",
+        layout,
+        KERNELS,
+        bare_metal=True,
+        board=_BOARD,
+        folder=FOLDER,
+        costs=Costs(product=(0.15, 0.55, 0.65, 1.8), value=(2.6, 23, 23, 1.8)),
+    ),
+)

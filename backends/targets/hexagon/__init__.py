@@ -1,6 +1,6 @@
 """Hexagon's HVX, with vectors of 128 bytes."""
 
-from stagewise.backends.targets.declaration import Board, Target, Toolchain
+from stagewise.backends.targets.declaration import Board, Costs, Target, Toolchain
 from stagewise.backends.targets.hexagon.table import FOLDER, KERNELS, C, layout
 
 _BOARD = Board(
@@ -18,6 +18,13 @@ _BOARD = Board(
 )
 TARGETS = (
     Target(
-        "hexagon", layout, KERNELS, bare_metal=True, alignment=C.LINE, board=_BOARD, folder=FOLDER
+        "hexagon",
+        layout,
+        KERNELS,
+        bare_metal=True,
+        alignment=C.LINE,
+        board=_BOARD,
+        folder=FOLDER,
+        costs=Costs(product=(0.009, 0.13, 0.18, 1.1), value=(0.23, 7.5, 7.5, 1.6)),
     ),
 )

@@ -1,7 +1,7 @@
 """NEON with the dot-product extension, on a host or in firmware."""
 
 from stagewise.backends.targets import qemu
-from stagewise.backends.targets.declaration import Board, Host, Target, Toolchain
+from stagewise.backends.targets.declaration import Board, Costs, Host, Target, Toolchain
 from stagewise.backends.targets.neon.table import FOLDER, KERNELS, layout
 
 _FLAG = "-march=armv8.2-a+dotprod"
@@ -17,4 +17,13 @@ _BOARD = Board(
     + qemu.SEMIHOSTED,
     package="qemu-system-arm",
 )
-TARGETS = (Target("neon", layout, KERNELS, host=_HOST, board=_BOARD),)
+TARGETS = (
+    Target(
+        "neon",
+        layout,
+        KERNELS,
+        host=_HOST,
+        board=_BOARD,
+        costs=Costs(product=(0.1, 0.75, 0.85, 2.0), value=(3, 17, 17, 1.3)),
+    ),
+)

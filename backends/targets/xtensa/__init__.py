@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stagewise.backends.targets import qemu
-from stagewise.backends.targets.declaration import Board, Target, Toolchain
+from stagewise.backends.targets.declaration import Board, Costs, Target, Toolchain
 
 _HERE = Path(__file__).parent
 
@@ -22,4 +22,11 @@ _BOARD = Board(
     package="qemu-system-misc",
     ticks=5.12,
 )
-TARGETS = (Target("xtensa", bare_metal=True, board=_BOARD),)
+TARGETS = (
+    Target(
+        "xtensa",
+        bare_metal=True,
+        board=_BOARD,
+        costs=Costs(product=(10, 10.5, 10, 320), value=(20, 25, 25, 160)),
+    ),
+)
