@@ -94,7 +94,7 @@ class ChannelMeter:
 def _axis(shape: torch.Size, mapping: ValueMapping, op: str) -> int:
     """The one that the compiler treats as channels, where it shows that."""
     rank = len(shape)
-    if mapping.gains and -mapping.gains[0] <= rank:
+    if mapping.gains and isinstance(mapping.gains[0], int) and -mapping.gains[0] <= rank:
         return mapping.gains[0] % rank
     if op in _LAST_AXIS_OPS:
         return rank - 1
