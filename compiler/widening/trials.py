@@ -1,6 +1,6 @@
 """One model, compiled again and again with other quantizers."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from tempfile import SpooledTemporaryFile
@@ -85,15 +85,17 @@ def builder(
 
 
 def rereadable(calibration: Any, signature: Signature) -> Any:
-    return _Spool(calibration, signature) if isinstance(calibration, Iterator) else calibration
+    """A generator can be read only once, and a loader may give other samples each time."""
+    is_fixed = calibration is None or isinstance(as_samples(calibration), Sequence)
+    return calibration if is_fixed else _Spool(calibration, signature)
 
 
 class _Spool:
-    """An iterator's samples. The first pass writes them to a temporary file for the later ones."""
+    """The first pass writes the samples to a temporary file for the later ones."""
 
     def __init__(self, samples: Iterable[Any], signature: Signature) -> None:
-        self._samples, self._signature = enumerate(as_samples(samples)), signature
         self._file, self._calls = SpooledTemporaryFile(_IN_MEMORY), 0  # noqa: SIM115
+        self._samples, self._signature = enumerate(samples), signature
 
     def __del__(self) -> None:
         self._file.close()
