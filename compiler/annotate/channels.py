@@ -77,7 +77,7 @@ def described_axes(observer: Node, last: Iterable[Node]) -> set[int]:
 
 def last_layers(module: GraphModule) -> dict[Node, list[Node]]:
     """The layers that no other follows, by the readers of their results."""
-    inner, found = set[Node](), {}
+    inner, found = set[Node](), dict[Node, list[Node]]()
     for node in reversed(module.graph.nodes):
         if node.target in WEIGHTED and node not in inner:
             results = [x for x in node.users if calls(x, aten.relu.default)] or [node]

@@ -1,7 +1,6 @@
 """Makes up for the rounding of weights: in the other weights of a filter, and in its bias."""
 
 import copy
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -169,10 +168,9 @@ def _gather_rows(
         parts, (calls, min(calls, 16)), (_FITTING_ROWS, _JUDGING_ROWS), strict=True
     ):
         replay = _Rows(module, chosen, math.ceil(rows / count))
-        in_turn = replay.calls(windows)
-        for _, call in itertools.islice(in_turn, count if chosen else 0):
-            replay.outputs(call)
-        in_turn.close()
+        for index, (_, call) in enumerate(replay.calls(windows if chosen else ())):
+            if index < count:
+                replay.outputs(call)
         for node, each in replay.rows.items():
             found[node].append(each)
     return found
