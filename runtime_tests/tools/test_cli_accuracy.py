@@ -207,6 +207,9 @@ def test_labels_as_people_write_them(name, tmp_path):
     ("text", "message"),
     [
         ("", "is empty"),
+        ("label\n", "no labels"),
+        ("\u00e9 a\ne\u0301\u00a0a\nb\n", "names 2 classes"),
+        ("file,label\nb2.jpg,0\na.jpg,1\nb10.jpg,1\n", "no row of its own"),
         ("0\n1.5\n1\n", "line 2, has '1.5'"),
         ("0\n1\ncat\n1\n", "line 3, has 'cat'"),
         ("x,label\n1,0\n2,\n3,1\n", "line 3, has no label"),

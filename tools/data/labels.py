@@ -1,6 +1,7 @@
 """The true classes of some data: from arrays, a table's column, lines of text, or its folders."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,8 @@ def read_labels(argument: str, data: Found) -> Labels:
     files = find_data(path).files if path.is_dir() else [path]
     cells, is_own = [], path.samefile(data.path)
     for sheet in (read_any_sheet(file, _heading(name)) for file in files):
+        if not sheet.rows:
+            raise UsageError(f"{sheet.file} has a header, and no labels.")
         paths = _column_of_files(sheet, data)
         column = _column(sheet, name, paths)
         rows = sheet.rows if paths is None else _rows_by_file(sheet, paths, data)
@@ -127,19 +130,24 @@ def _column(sheet: Sheet, name: str | None, paths: int | None) -> int:
 
 def _spellings(file: Path) -> list[str]:
     """How a table may name a file, the most exact first: any end of its path, or its stem."""
-    parts = file.absolute().parts
+    parts = [*map(_plain, file.absolute().parts)]
     ends = [PurePosixPath(*parts[n:]) for n in range(len(parts))]
     return [*map(str, ends), *(str(x.with_suffix("")) for x in ends if x.name and x.suffix)]
 
 
+def _plain(text: str) -> str:
+    """Names that look the same are the same."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def _as_path(cell: str) -> str:
-    return cell.replace("\\", "/").removeprefix("./")
+    return _plain(cell).replace("\\", "/").removeprefix("./")
 
 
 def _column_of_files(sheet: Sheet, data: Found) -> int | None:
     if len(sheet.names) < 2 or not data.path.is_dir():
         return None
-    suffixes = SUFFIXES[data.kind]
+    suffixes = tuple(x for each in SUFFIXES.values() for x in each)
     for n in range(len(sheet.names)):
         # Above these there may be a header that was not known for one.
         if all(row.at(n).lower().endswith(suffixes) for row in sheet.rows[len(sheet.rows) // 2 :]):
@@ -170,7 +178,7 @@ def _rows_by_file(sheet: Sheet, column: int, data: Found) -> list[Row]:
 
 
 def _parsed(cells: Sequence[tuple[Sheet, Row, int]]) -> Tensor | list[str]:
-    texts = [row.at(column) for _, row, column in cells]
+    texts = [_plain(row.at(column)) for _, row, column in cells]
     numbers = _numbers(texts)
     are_numbers = 2 * sum(x is not None for x in numbers) > len(numbers)
     for (sheet, row, _), text, number in zip(cells, texts, numbers, strict=True):
