@@ -49,6 +49,7 @@ from stagewise.backends.support.quiet import silence_import_logs
 from stagewise.backends.targets import resolve_target
 from stagewise.backends.targets.declaration import (
     Board,
+    Costs,
     Host,
     Kernel,
     Layer,
@@ -65,6 +66,7 @@ __all__ = [
     "Call",
     "CompileError",
     "CompileWarning",
+    "Costs",
     "Emulation",
     "Filters",
     "FloatOp",
