@@ -1,6 +1,6 @@
 """Inputs whose features have unlike ranges, or lie far from zero. One scale would lose them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from stagewise.compiler.annotate.channels import Channels
 from stagewise.compiler.annotate.observers import RangeObserver
-from stagewise.compiler.annotate.sensitive import observed, sources_of
+from stagewise.compiler.annotate.sensitive import NORMS, observed, sources_of
 from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.probe import probe, rounded
 from stagewise.compiler.convert.unrounding import (
@@ -23,7 +23,7 @@ from stagewise.compiler.convert.unrounding import (
     unround_boundary,
 )
 from stagewise.compiler.graph.meta import meta
-from stagewise.compiler.graph.nodes import aten, attribute, is_static, readers
+from stagewise.compiler.graph.nodes import aten, attribute, is_float, is_static, op_name, readers
 from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.state import state_nodes
@@ -42,19 +42,19 @@ _HEADROOM, _DOUBT = 1.05, 3.0
 def normalize_before_quantizing(node: Node, editor: Editor) -> bool:
     """`(x - mean) / std` on an input becomes a part of quantizing it, if rounding `x` would lose
     the result."""
-    return _unround_lost(editor, "normalize_before_quantizing", lambda x: is_move(x) or converts(x))
+    return _unround_lost(editor, "normalize_before_quantizing", _is_light)
 
 
 @rewrite("output", optional=True)
 def keep_input_arithmetic(node: Node, editor: Editor) -> bool:
     """The same for other ops with no weights, such as `x - x.mean()`. They stay float."""
+    # Later, `equalize_channels` evens out a norm's channels for free.
+    editor.memory["may_change"] = lambda x: op_name(x) not in NORMS
     return _unround_lost(editor, "keep_input_arithmetic", lambda x: True)
 
 
 def _unround_lost(editor: Editor, name: str, may_change: Callable[[Node], bool]) -> bool:
-    head = _head(editor.module)
-    fixed = (x for x in head if is_integer(x) and not may_change(x))
-    head -= reached(fixed, lambda x: head.intersection(x.users))
+    head = _head(editor.module, may_change)
     ends = [
         user
         for each in editor.graph.nodes
@@ -65,7 +65,7 @@ def _unround_lost(editor: Editor, name: str, may_change: Callable[[Node], bool])
         return False
     exact, changed = list(probe(editor.module, editor.settings, ends, _CALLS)), False
     while ends:
-        actual = list(probe(editor.module, editor.settings, ends, _CALLS, rounds=True))
+        actual = list(probe(editor.module, editor.settings, ends, _CALLS, rounds=head))
         lost = next((x for x in ends if _is_lost(x, exact, actual)), None)
         if lost is None:
             break
@@ -74,19 +74,30 @@ def _unround_lost(editor: Editor, name: str, may_change: Callable[[Node], bool])
     return changed
 
 
-def _head(module: GraphModule) -> set[Node]:
-    """What is computed from the inputs with no layer, and the states that hold such values."""
+def _head(module: GraphModule, may_change: Callable[[Node], bool]) -> set[Node]:
+    """What is computed from the inputs with no layer, the states that hold such values, and what
+    joins them to other values or normalizes the result."""
     writes = dict(state_nodes(module))
     reads = {write: read for read, write in writes.items()}
-    layers = [x for x in module.graph.nodes if is_layer(x) and not is_static(x)]
-    later = reached(layers, lambda x: [reads[x]] if x in reads else x.users)
-    return {x for x in module.graph.nodes if x not in later and x.op != "output"}
+    nodes = [x for x in module.graph.nodes if not is_static(x) and x.op != "output"]
+    ends = (x for x in nodes if is_layer(x) or (not may_change(x) and is_integer(x)))
+    later = reached(ends, lambda x: [reads[x]] if x in reads else x.users)
+    starts = (x for x in nodes if x not in later and is_float(x))
+    joined = reached(starts, lambda x: (y for y in x.users if observer_at(y) or _is_light(y)))
+    return {x for x in nodes if x not in later} | joined
 
 
-def _unround_up_to(editor: Editor, end: Node, head: Collection[Node], name: str) -> None:
+def _is_light(node: Node) -> bool:
+    return is_move(node) or converts(node)
+
+
+def _unround_up_to(editor: Editor, end: Node, head: set[Node], name: str) -> None:
     writes = dict(state_nodes(editor.module))
-    found = reached([observed(end)], lambda x: [writes[x]] if x in writes else sources_of(x))
-    nodes = [x for x in found if x in head and x.op != "placeholder"]
+
+    def earlier(node: Node) -> set[Node]:
+        return head.intersection([writes[node]] if node in writes else sources_of(node))
+
+    nodes = [x for x in reached([observed(end)], earlier) if x.op != "placeholder"]
     unround_boundary(editor, nodes, _REASON, name)
 
 
@@ -108,7 +119,7 @@ def scale_input_channels(node: Node, editor: Editor) -> bool:
     """Each channel that a first layer reads is centred and scaled as it is quantized, and the
     layer's weights and bias take that back."""
     if "head" not in editor.memory:
-        editor.memory["head"] = _head(editor.module)
+        editor.memory["head"] = _head(editor.module, editor.memory.get("may_change", _is_light))
     head = editor.memory["head"]
     layer = Layer.at(node) if node.args[0] in head else None
     if layer is None or not layer.has_own_filters or is_static(layer.x):

@@ -114,4 +114,4 @@ def _brings_mask(node: Node, masked: set[Node]) -> bool:
         for x in node.args
         if isinstance(x, int | float) or (is_float(x) and is_static(x))
     )
-    return any(bool((torch.as_tensor(x).abs() >= _LEAST_MASK).any()) for x in constants)
+    return any(bool((torch.as_tensor(x).float().abs() >= _LEAST_MASK).any()) for x in constants)

@@ -11,6 +11,7 @@ from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.reservoir import Reservoir
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.convert.unrounding import observer_at, reached
+from stagewise.compiler.graph.nodes import is_static
 from stagewise.compiler.graph.state import state_nodes
 
 
@@ -20,9 +21,10 @@ def probe(
     wanted: Collection[Node],
     count: int,
     *,
-    rounds: bool = False,
+    rounds: Collection[Node] = (),
 ) -> Iterator[dict[Node, Any]]:
-    """The values of these nodes in each of the first `count` typical calls."""
+    """The values of these nodes in each of the first `count` typical calls. The observers in
+    `rounds` round their values, and so do those of the constants that such nodes read."""
     run = _Probe(module, wanted, rounds)
     calls = run.calls(reservoir.typical.windows[:count])
     try:
@@ -38,7 +40,9 @@ def rounded(x: Tensor, observer: RangeObserver) -> Tensor:
 
 
 class _Probe(Replay):
-    def __init__(self, module: GraphModule, wanted: Collection[Node], rounds: bool) -> None:
+    def __init__(
+        self, module: GraphModule, wanted: Collection[Node], rounds: Collection[Node]
+    ) -> None:
         super().__init__(module)
         writes = dict(state_nodes(module))
         self._needed = reached(wanted, lambda x: [writes[x]] if x in writes else x.all_input_nodes)
@@ -49,7 +53,10 @@ class _Probe(Replay):
         if node.op not in ("placeholder", "output") and node not in self._needed:
             return None
         result = super().run_node(node)
-        if self._rounds and (observer := observer_at(node)):
+        is_rounded = node in self._rounds or any(
+            x in self._rounds for x in node.users if is_static(node)
+        )
+        if is_rounded and (observer := observer_at(node)):
             result = rounded(result, observer)
         if node in self._wanted:
             self.values[node] = result

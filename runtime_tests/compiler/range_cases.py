@@ -75,6 +75,15 @@ def history(normalizes):
     return stateful(forward, {"past": CENTRE.expand(1, 4, 6).clone()}, body=body), raw(1, 1)
 
 
+def late_fusion(normalize, body):
+    """Raw features join those that a layer has made."""
+
+    def forward(m, x, other):
+        return m.body(normalize(torch.cat((x[:, :4], m.stem(other), x[:, 5:]), 1)))
+
+    return Apply(forward, body=body, stem=mlp(8, 1)), lambda: (*raw(4)(), torch.randn(4, 8))
+
+
 def counts():
     return ((raw(4)()[0] * 20).round().short(),)
 
@@ -160,6 +169,9 @@ INPUTS = {
     "reconstruction": lambda: with_body(
         lambda m, x: m.body(standard(x)) - standard(x), mlp(6, 6), raw(4)
     ),
+    "late_fusion": lambda: late_fusion(standard, mlp()),
+    "absorbed_late_fusion": lambda: late_fusion(lambda x: x, absorbing(mlp())),
+    "absorbed_mean": lambda: with_body(lambda m, x: m.body(x.mean(1)), absorbing(mlp()), raw(4, 3)),
     "history": lambda: history(True),
     "absorbed_history": lambda: history(False),
     "counts": lambda: with_body(lambda m, x: m.body(standard(x.float() / 20)), mlp(), counts),

@@ -49,7 +49,7 @@ def test_raw_inputs(name, scheme):
     model, sample = cases.INPUTS[name]()
     fused = sw.fuse(sw.convert(calibrated(model, sample, scheme)))
     assert worst(model, fused, sample) > 25
-    assert not fused.float_ops or name in ("own_mean", "layer_norm")
+    assert not fused.float_ops or name in ("own_mean", "layer_norm", "absorbed_mean")
 
 
 @pytest.mark.sweep
