@@ -6,7 +6,7 @@ from typing import Any
 
 from stagewise.backends import CompileError, Program
 from stagewise.backends.support.errors import holding_warnings
-from stagewise.backends.support.progress import working
+from stagewise.backends.support.progress import progress, working
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler import Decomposed, Quantizer, advice, lower, serialize
 from stagewise.compiler.accuracy.reference import reference_on
@@ -58,7 +58,9 @@ def tune(
     signature, reference = decomposed.signature, None
     if samples is not None:
         calls = (as_inputs(signature, x) for x in calls_of(signature, samples, "tune"))
-        reference = reference_on(decomposed.module, signature, calls)
+        reference = reference_on(
+            decomposed.module, signature, progress(calls, "running the float model", "call")
+        )
     build = builder(decomposed, rereadable(calibration, signature), skip, reference)
     search = Search(decomposed, build, costs, allow_float)
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import stagewise.compiler as sw
 from stagewise.backends.support.errors import UsageError, warn
+from stagewise.backends.support.progress import working
 from stagewise.compiler.advice.spelling import FLAGS
 from stagewise.compiler.capture.files import importer_of
 from stagewise.compiler.capture.paths import open_model
 from stagewise.compiler.resuming import given_lowering
 from stagewise.compiler.shorthands import run_checked
 from stagewise.compiler.stage import PIPELINE
-from stagewise.tools.cli.data import Data
+from stagewise.tools.cli.data import Data, tell
 from stagewise.tools.cli.models import check_data, read_model, read_result
 from stagewise.tools.cli.results import (
     Result,
@@ -86,19 +87,20 @@ def compile_(options: Any) -> Result:
         widened["quantizer"] = quantizer_facts(quantizer)
         return FLAGS.pasted(quantizer)
 
-    result = run_checked(
-        stage,
-        (),
-        quantizer_of(options, stage),
-        last=getattr(sw, kind),
-        calibration=calibration,
-        skip=options.skip,
-        dump_dir=options.dump_dir,
-        min_sqnr=options.min_sqnr,
-        allow_float=not options.no_float,
-        spell=replace(FLAGS, pasted=pasted),
-        **lowering_of(options),
-    )
+    with working("compiling"):
+        result = run_checked(
+            stage,
+            (),
+            quantizer_of(options, stage),
+            last=getattr(sw, kind),
+            calibration=calibration,
+            skip=options.skip,
+            dump_dir=options.dump_dir,
+            min_sqnr=options.min_sqnr,
+            allow_float=not options.no_float,
+            spell=replace(FLAGS, pasted=pasted, say=tell),
+            **lowering_of(options),
+        )
     result.save(output)
     return Result(f"{result!r}\nWrote {output}.", json_text(facts_of(result, output) | widened))
 

@@ -23,9 +23,13 @@ from stagewise.tools.data.settings import AUDIO, TABLES, Settings
 from stagewise.tools.data.tables import last_rows
 
 
-def say(note: str) -> None:
+def tell(text: str) -> None:
     with bars_hidden():
-        print(f"stagewise: note: {note}", file=sys.stderr)
+        print(text, file=sys.stderr)
+
+
+def say(note: str) -> None:
+    tell(f"stagewise: note: {note}")
 
 
 @dataclass(frozen=True)
