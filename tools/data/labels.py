@@ -117,7 +117,7 @@ def _column(sheet: Sheet, name: str | None, paths: int | None) -> int:
     found = [n for n, each in enumerate(sheet.names) if any(map(heading.fullmatch, each))]
     if not found and name is None:
         found = [n for n in filled if n != paths]
-    elif not found and name in map(str, filled):
+    elif not found and name and name in map(str, filled):
         found = [int(name)]
     if len(found) != 1:
         problem = f"no one column named {name!r}" if name else "no one column of labels"

@@ -72,7 +72,7 @@ def read_tables(found: Found, info: TensorInfo, settings: Settings) -> list[Tens
 
 def last_rows(found: Found, info: TensorInfo, settings: Settings) -> list[int]:
     """For each sample, the index of its last row among those of all the files."""
-    ends, start = [], 0
+    ends, start = list[int](), 0
     for sheet in map(read_sheet, found.files):
         windows = _choose(sheet, info, settings)[1]
         ends += range(start + windows.steps - 1, start + len(sheet.rows), windows.hop)

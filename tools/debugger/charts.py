@@ -90,7 +90,8 @@ def _by_layer(
     layers: Sequence[Layer], bar: Callable[[Layer], tuple[float, str, str]]
 ) -> list[Mark]:
     return [
-        Mark(*_column(n, len(layers)), 0, *bar(x), link=f"#layer-{n}") for n, x in enumerate(layers)
+        Mark(*_column(n, len(layers)), 0, height, kind, title, link=f"#layer-{n}")
+        for n, (height, kind, title) in enumerate(map(bar, layers))
     ]
 
 

@@ -111,7 +111,7 @@ def _layer(
         output_bytes=each.output_bytes,
         seconds=seconds,
         weight_share=own.weight_share,
-        histogram=found and _histogram(found),
+        histogram=_histogram(found) if found else None,
         instructions=None if instructions is None else instructions[each.key],
         channels=meter.result() if meter else compared.channels.get(each.key),
     )

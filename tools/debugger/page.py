@@ -33,6 +33,7 @@ def page(report: Any, most: int) -> str:
     environment.filters |= {"decibels": decibels, "percent": percent, "sortable": _sortable}
     environment.filters |= {"count": "{:,}".format, "place": lambda x: f"{100 * x:.4g}%"}
     environment.filters["parts"] = re.compile(r"(?<=[./:])").split
+    warned = "\n".join(report.warnings)
     numbered = list(enumerate(report.layers))
     ranked = sorted(numbered, key=lambda pair: (pair[1].effect_sqnr, pair[1].own_sqnr))
 
@@ -42,6 +43,7 @@ def page(report: Any, most: int) -> str:
     return environment.get_template("page.html").render(
         report=report,
         charts=charts,
+        float_ops=[x for x in report.program.report.float_ops if str(x) not in warned],
         worst=report.worst,
         worst_few=[(n, x) for n, x in ranked[:most] if report.share(x) >= _LEAST_SHARE],
         slowest=sorted(numbered, key=lambda pair: -time(pair[1]))[:most],

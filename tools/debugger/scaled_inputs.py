@@ -35,7 +35,7 @@ def input_key(node: Node) -> str:
 def add_unscaled(meter: ChannelMeter, dequantize: Node, exact: Tensor, rounded: Tensor) -> None:
     """In the input's own units."""
     scaled = dequantize.all_input_nodes[0].all_input_nodes[0]
-    factors, centres = (evaluate(x.args[1]) for x in (scaled, scaled.args[0]))  # type: ignore[union-attr]
+    factors, centres = (evaluate(x.all_input_nodes[1]) for x in (scaled, scaled.all_input_nodes[0]))
     qparams = qparams_of(dequantize, DEQUANTIZE)
     assert qparams
     low, high = (
