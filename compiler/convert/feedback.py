@@ -22,7 +22,7 @@ from stagewise.compiler.convert.unrounding import (
 )
 from stagewise.compiler.graph.costs import macs_of
 from stagewise.compiler.graph.meta import module_meta
-from stagewise.compiler.graph.nodes import attribute
+from stagewise.compiler.graph.nodes import aten, attribute, calls
 from stagewise.compiler.graph.rewrite import Editor, rewrite
 from stagewise.compiler.graph.state import is_state, reset_state
 
@@ -59,9 +59,14 @@ def _first_calls(reservoir: Reservoir | None) -> list[Call]:
     return found
 
 
+def _is_gate(node: Node) -> bool:
+    """The rate of a loop with one changes from call to call, and says nothing of its level."""
+    return calls(node, aten.mul.Tensor) and len(sources_of(node)) == 2
+
+
 def _unsettled(editor: Editor, left: float) -> set[Node]:
     count = len(_first_calls(editor.settings))
-    rates = _slow_loops(editor).items()
+    rates = ((x, rate) for x, rate in _slow_loops(editor).items() if not any(map(_is_gate, x)))
     return {x for loop, rate in rates if count and min(rate, 1) ** count > left for x in loop}
 
 
@@ -70,15 +75,15 @@ def settle_state(node: Node, editor: Editor) -> bool:
     """If calibration ended while a state was still rising, the observers see its calls once more,
     from the level at which those calls would leave the state in the end."""
     loops, module = _unsettled(editor, _UNSETTLED), editor.module
-    calls = _first_calls(editor.settings)
+    first_calls = _first_calls(editor.settings)
     is_read = any(map(is_layer, reached(loops, lambda x: x.users) - loops))
-    if not is_read or len(calls) * len(editor.graph.nodes) > _MOST_NODES:
+    if not is_read or len(first_calls) * len(editor.graph.nodes) > _MOST_NODES:
         return False
     states = [attribute(x) for x in sorted(loops) if is_state(x) and not x.args]
 
     def run(kind: type[Replay] = Replay) -> list[Tensor]:
         replay = kind(module)
-        for call in calls:
+        for call in first_calls:
             replay.outputs(call)
         return [each.value for each in states]
 

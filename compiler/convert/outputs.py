@@ -16,6 +16,7 @@ from stagewise.compiler.convert.unrounding import (
     converts,
     is_absorbed,
     is_affine,
+    is_finer,
     is_integer,
     is_move,
     observe,
@@ -38,8 +39,6 @@ _REASON = "it reads values of such unlike sizes that one scale cannot hold them"
 _LEAST_RMS_STEPS = 7.25
 #: ...and so has a channel whose peak is fewer than this.
 _LEAST_PEAK_STEPS = 16
-#: Steps that are this many times finer are worth a conversion.
-_LEAST_GAIN = 4
 _MOST_GAIN = 2.0**20
 
 
@@ -52,7 +51,7 @@ def keep_part_scales(node: Node, editor: Editor) -> bool:
     if not any(map(_is_coarse, parts)):
         return False
     after = _carrying(node, editor)
-    if not _is_kept_apart(after, attribute(parts[0])):
+    if not _is_kept_apart(after):
         return False
     unround_boundary(editor, after, _REASON, "keep_part_scales")
     return True
@@ -61,12 +60,7 @@ def keep_part_scales(node: Node, editor: Editor) -> bool:
 def _is_coarse(part: Node) -> bool:
     shared, call = attribute(part), meta(part).call
     is_small = 0 < shared.level(call) < _LEAST_RMS_STEPS * shared.step
-    return is_small and _is_finer(part, shared) and not is_state(observed(part))
-
-
-def _is_finer(node: Node, shared: RangeObserver) -> bool:
-    own = shared.spanning(*shared.reach([meta(node).call]))
-    return not shared.is_fixed and own.step * _LEAST_GAIN < shared.step
+    return is_small and is_finer(part) and not is_state(observed(part))
 
 
 def _carrying(start: Node, editor: Editor) -> set[Node]:
@@ -85,12 +79,11 @@ def _carrying(start: Node, editor: Editor) -> set[Node]:
     return found
 
 
-def _is_kept_apart(nodes: set[Node], shared: RangeObserver) -> bool:
+def _is_kept_apart(nodes: set[Node]) -> bool:
     """Whether some reader would get the small values with finer steps."""
     for node in (x for each in nodes for x in readers(each) if x not in nodes):
         others = [x for x in (users_of(node) if observer_at(node) else [node]) if x not in nodes]
-        is_finer = observer_at(node) is shared and _is_finer(node, shared)
-        if any(is_finer or not is_integer(x) for x in others if not is_state(x)):
+        if any(is_finer(node) or not is_integer(x) for x in others if not is_state(x)):
             return True
     return False
 
@@ -120,8 +113,7 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
     if not is_lost or size.numel() == 1:
         return False
     after = {*chain, *_carrying(chain[-1], editor)}
-    last = next(filter(None, map(observer_at, chain[-1].users)), None)
-    if last is None or node in editor.memory["inner"] or not _is_kept_apart(after, last):
+    if node in editor.memory["inner"] or not _is_kept_apart(after):
         return False
     unround_boundary(editor, after, _REASON, "denormalize_after_dequantizing")
     return True
@@ -158,9 +150,7 @@ def scale_output_channels(node: Node, editor: Editor) -> bool:
     seen = channels.low.abs().maximum(channels.high.abs())
     sizes = (seen * (1.05 + 3 / channels.count**0.5)).maximum(expected)
     after = _carrying(last, editor) - {last}
-    if not _has_small(sizes * (seen > 0), shared.step) or not _is_kept_apart(
-        {last, *after}, shared
-    ):
+    if not _has_small(sizes * (seen > 0), shared.step) or not _is_kept_apart({last, *after}):
         return False
 
     peak = float(seen.max())

@@ -11,7 +11,15 @@ from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.graph.meta import meta, module_meta, scheme_of
 from stagewise.compiler.graph.modules import inputs_of, outputs_of
-from stagewise.compiler.graph.nodes import aten, attribute, calls, is_static, is_tensor, readers
+from stagewise.compiler.graph.nodes import (
+    aten,
+    attribute,
+    calls,
+    is_static,
+    is_tensor,
+    op_name,
+    readers,
+)
 from stagewise.compiler.graph.origin import origin_of, set_origin
 from stagewise.compiler.graph.patterns import ACTIVATION_ROLES, WEIGHTED, Pattern, find_pattern
 from stagewise.compiler.graph.rewrite import Editor
@@ -20,6 +28,9 @@ from stagewise.compiler.graph.state import is_state
 _AFFINE = (aten.add.Tensor, aten.sub.Tensor, aten.rsub.Scalar, aten.mul.Tensor, aten.div.Tensor)
 #: What is left of a shared scale gets its own when that is this many times finer.
 _LEAST_GAIN = 1.5
+#: Steps that are this many times finer are worth a conversion.
+_FAR_FINER = 4
+_DECISIONS = ("argmax", "argmin", "max", "min", "topk", "sort", "lt", "le", "gt", "ge")
 
 
 def observer_at(node: Node) -> RangeObserver | None:
@@ -127,7 +138,9 @@ def unround(editor: Editor, nodes: Collection[Node], reason: str, boundary: str 
             continue
         for operand in node.all_input_nodes:
             source = observed(operand)
-            if source is not operand and (source in nodes or (is_ours and is_exact(source))):
+            if source is operand or (not is_ours and _decides_on_part(node, operand)):
+                continue
+            if source in nodes or (is_ours and is_exact(source)):
                 touched.add(attribute(operand))
                 node.replace_input_with(operand, source)
                 editor.erase_unused(operand)
@@ -144,6 +157,18 @@ def unround_boundary(editor: Editor, nodes: Collection[Node], reason: str, name:
     for node in filter(converts, nodes):
         meta(node).converts = True
     unround(editor, nodes, reason, name)
+
+
+def _decides_on_part(node: Node, operand: Node) -> bool:
+    """An argmax or a comparison stays integer on a part that is about to get its own scale."""
+    return op_name(node) in _DECISIONS and is_finer(operand)
+
+
+def is_finer(node: Node) -> bool:
+    """Whether what it observes would have far finer steps if it shared its scale with nothing."""
+    if (shared := observer_at(node)) is None or shared.is_fixed:
+        return False
+    return shared.spanning(*shared.reach([meta(node).call])).step * _FAR_FINER < shared.step
 
 
 def _integer_boundary(graph: Graph) -> set[str]:

@@ -10,7 +10,7 @@ from stagewise.backends.format.report import FloatOp, float_rows, sqnr_rows
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.scores import Score, Scorer
 from stagewise.compiler.convert import Converted
-from stagewise.compiler.fuse import rewrites
+from stagewise.compiler.fuse import joins, rewrites
 from stagewise.compiler.fuse.float_ops import float_nodes
 from stagewise.compiler.graph.expansion import expand
 from stagewise.compiler.graph.meta import scheme_of
@@ -28,6 +28,7 @@ REWRITES = (
     rewrites.fuse_state,
     rewrites.fuse_quantize,
     rewrites.fuse_dequantize,
+    joins.dequantize_after_joining,
     rewrites.retype_uint8,
 )
 

@@ -240,6 +240,15 @@ OUTPUTS = {
     "only_read_back": lambda: head(
         lambda y: (lambda t: (t[..., :4], t[..., 4:5] * t[..., 5:]))(table(y))
     ),
+    "best_class": lambda: head(
+        lambda y: (
+            lambda t: (
+                t,
+                t[..., 4:].topk(2).values,
+                t[..., 4:].max(2, True).values,
+            )
+        )(table(y))
+    ),
     "stack": lambda: head(
         lambda y: torch.stack((y[..., 0] * 300, y[..., 1].sigmoid(), y[..., 2] / 50), 2)
     ),

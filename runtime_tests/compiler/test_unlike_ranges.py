@@ -20,6 +20,7 @@ from runtime_tests.support import (
     trained,
 )
 from stagewise import tools
+from stagewise.compiler.graph.nodes import is_float
 from stagewise.tools.noise import sqnr
 
 INT8 = sw.Quantizer()
@@ -178,3 +179,11 @@ def test_a_join_before_a_layer_stays_integer():
     )
     fused = sw.fuse(sw.convert(calibrated(model, normal((4, 4)))))
     assert ops(fused)["dequantize"] == ops(fused)["quantize"] == 1
+
+
+def test_parts_are_dequantized_straight_into_the_output():
+    converted = sw.convert(calibrated(*(case := cases.OUTPUTS["cat"]()), count=8))
+    fused, x = sw.fuse(converted), case[1]()
+    nodes = fused.module.graph.nodes
+    assert sum(is_float(node) for node in nodes if node.op == "call_function") == 1
+    assert sqnr(converted(*x)[..., 4:], fused(*x)[..., 4:]) > 45
