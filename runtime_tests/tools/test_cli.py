@@ -223,7 +223,7 @@ def test_an_inaccurate_result_gets_flags_that_mend_it(command, capsys):
     )
     model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False)).eval()
     torch.jit.script(model).save("uneven.pt")
-    line = "compile uneven.pt --calibration uneven.npy"
+    line = "compile uneven.pt --calibration uneven.npy --scheme int8"
     assert main(line.split()) == 0
     printed = capsys.readouterr()
     assert "SQNR" in printed.out and "The result is inaccurate" in printed.err
