@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from stagewise.backends.format.report import FloatOp, float_rows, sqnr_rows
+from stagewise.compiler.accuracy.reference import Reference
 from stagewise.compiler.accuracy.replay import Replay
 from stagewise.compiler.accuracy.scores import Score, Scorer
 from stagewise.compiler.convert import Converted
@@ -39,9 +40,10 @@ class Fused(SavableStage):
 
     quantizer: Quantizer
     float_ops: list[FloatOp]
-    #: Of its worst output, against the float model.
+    #: Of its worst output, against the float model on `reference`, which is not saved.
     score: Score | None = None
-    #: It has some of the calibration data, so it is not saved.
+    reference: Reference | None = None
+    #: It keeps what the score was made from.
     scorer: Scorer | None = None
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -66,7 +68,8 @@ def fuse(converted: Converted, *, skip: Collection[str] = ()) -> Fused:
     module, reference = clone(module, own_tensors=False), converted.reference
     scorer = Scorer(Replay(module), reference) if reference else None
     score = converted.score or (scorer.worst() if scorer else None)
-    return Fused(module, converted.signature, fired, converted.quantizer, float_ops, score, scorer)
+    scoring = score, reference, scorer
+    return Fused(module, converted.signature, fired, converted.quantizer, float_ops, *scoring)
 
 
 Converted.scorer = lambda converted: fuse(converted).score

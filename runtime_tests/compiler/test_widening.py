@@ -10,9 +10,9 @@ from stagewise import tools
 from stagewise.backends.targets.declaration import Costs
 from stagewise.compiler.annotate.overrides import assign_schemes
 from stagewise.compiler.graph.origin import origin_of
-from stagewise.compiler.widening import _least
 from stagewise.compiler.widening.overrides import quantizer_for
 from stagewise.compiler.widening.plans import Planner
+from stagewise.compiler.widening.rounds import least_count
 from stagewise.compiler.widening.simulation import Simulation
 from stagewise.tools.noise import sqnr
 
@@ -194,4 +194,4 @@ def test_the_bisection_finds_the_least_count_from_any_guess():
     for last in (1, 2, 7, 20):
         for guess in range(last + 1):
             for needed in range(1, last + 2):
-                assert _least(needed.__le__, guess, last) == min(needed, last)
+                assert least_count(needed.__le__, guess, last) == min(needed, last)
