@@ -70,7 +70,11 @@ def described_axes(observer: Node, last: Iterable[Node]) -> set[int]:
     # A convolution's result is large. Mostly a layer reads it, or it can have no gains.
     source = observer.all_input_nodes[0]
     is_convolution = source.target in WEIGHTED - {aten.linear.default}
-    if not is_convolution or any(user.op == "call_module" for user in observer.users):
+    keep_gains = (
+        x.op == "call_module" or calls(x, aten.mul.Tensor, aten.slice.Tensor)
+        for x in observer.users
+    )
+    if not is_convolution or any(keep_gains):
         axes |= {axis} if (axis := result_axis(source)) else set()
     return axes
 

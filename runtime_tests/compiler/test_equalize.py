@@ -74,6 +74,12 @@ def gated():
     return model, {}
 
 
+def gated_convolution():
+    model = trained(nn.Conv1d(8, 32, 1), nn.GLU(1), nn.Conv1d(16, 8, 3))
+    loud(model[0], model[2])
+    return model, {}
+
+
 def post_norm():
     parts = linears("a") | {"norm": nn.LayerNorm(WIDTH)}
     model = Apply(lambda m, x: (m.a(y := m.norm(x)) + y)[..., LOUD + 1 :], **parts)
@@ -96,6 +102,7 @@ CASES = {
     "grouped_attention": lambda: attention(2),
     "packed_attention": packed_attention,
     "gated": gated,
+    "gated_convolution": gated_convolution,
     "post_norm": post_norm,
     "before_wide_table": before_wide_table,
 }
