@@ -116,7 +116,7 @@ def _lasting(
 @torch.no_grad()
 def _advanced(nodes: list[Node], given: Mapping[Node, Any]) -> dict[Any, Tensor]:
     """The new value of each state, by its name."""
-    values, written = dict(given), {}
+    values, written = dict(given), dict[Any, Any]()
     for node in nodes:
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
         if node.op == "call_function":

@@ -1,6 +1,7 @@
 """Results whose parts or channels are of unlike size. One scale would lose the small ones."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -101,7 +102,7 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
     low, high = attribute(first).extents.get(meta(first).call, (0.0, 0.0))
     size, is_lost = torch.tensor(max(-low, high)), False
     for each in chain:
-        constant = next(x for x in each.args if is_static(x))
+        constant: Any = next(x for x in each.args if is_static(x))
         constant = evaluate(observed(constant)) if isinstance(constant, Node) else constant
         if sum(n > 1 for n in torch.as_tensor(constant).shape) > 1:
             return False

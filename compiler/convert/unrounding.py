@@ -200,7 +200,8 @@ def _separate_ranges(editor: Editor, observers: Collection[RangeObserver]) -> No
     """Values that shared a scale through ops which are now float need not."""
     done = set[Node]()
     for node in editor.graph.nodes:
-        if (shared := observer_at(node)) not in observers or node in done or shared.is_fixed:
+        shared = observer_at(node)
+        if shared is None or shared not in observers or node in done or shared.is_fixed:
             continue
         done |= (group := sharing(node))
         own = shared.spanning(*shared.reach(meta(each).call for each in group))

@@ -77,8 +77,8 @@ def quantize_io(module: GraphModule, signature: Signature) -> Signature:
 
     turned = module_meta(module).float_boundary
     for place, name in turned.items():
-        kind, index = place.split()
-        info = (inputs if kind == "input" else outputs)[int(index)]
+        kind, number = place.split()
+        info = (inputs if kind == "input" else outputs)[int(number)]
         names = ", ".join(map(repr, sorted(set(turned.values()))))
         warn(
             f"quantized_io=True, but {kind} {info.name} stays float32: one scale would lose part "
