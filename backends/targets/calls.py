@@ -25,10 +25,10 @@ def any_int8(arguments: Arguments) -> int | None:
     return 0 if is_int8(arguments) else None
 
 
-def any_add(arguments: Arguments) -> int | None:
-    """The same, for an `add` kernel that takes int16 too, as sw_binary.h describes."""
+def int16_add(arguments: Arguments) -> int | None:
+    """The same, for an `add` kernel that takes int16, as sw_binary.h describes."""
     is_wide = arguments["out"].dtype.itemsize == 2 and all(arguments["out"].shape)
-    return 0 if is_wide and arguments["shift"] >= _LEAST_SPLIT_SHIFT else any_int8(arguments)
+    return 0 if is_wide and arguments["shift"] >= _LEAST_SPLIT_SHIFT else None
 
 
 def any_sums(arguments: Arguments) -> int | None:

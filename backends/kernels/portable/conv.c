@@ -116,7 +116,7 @@ static void wide_dots(const int16_t *patch, const int16_t *weights, int32_t coun
 /* int16 activations in the plain layout. */
 static void run_depthwise(const sw_conv_params *p, int32_t begin, int32_t end, int16_t *patch) {
   const sw_conv_shape s = sw_conv_shape_of(p);
-  const int32_t channels = s.out_channels, length = s.taps * channels;
+  const int32_t channels = s.out_channels, taps = s.taps;
   int16_t *out = (int16_t *)p->out.data + begin * channels;
   sw_sums sums;
   for (int32_t pixel = begin; pixel < end; ++pixel) {
@@ -128,15 +128,15 @@ static void run_depthwise(const sw_conv_params *p, int32_t begin, int32_t end, i
       if (sw_is_wide(&p->weight))
         for (int32_t i = 0; i < count; ++i) {
           int64_t sum = 0;
-          for (int32_t at = c + i; at < length; at += channels)
-            sum += patch[at] * *wide++;
+          for (int32_t k = 0; k < taps; ++k)
+            sum += patch[k * channels + c + i] * *wide++;
           sums.wide[i] = sum;
         }
       else
         for (int32_t i = 0; i < count; ++i) {
           int32_t sum = 0;
-          for (int32_t at = c + i; at < length; at += channels)
-            sum += patch[at] * *narrow++;
+          for (int32_t k = 0; k < taps; ++k)
+            sum += patch[k * channels + c + i] * *narrow++;
           sums.narrow[i] = sum;
         }
       sw_conv_int16_finish(p, &sums, c, count, out);

@@ -21,6 +21,6 @@ TARGETS = (
         float_layout=Layout(C.FLOAT_BLOCK, depth=2),
         host=_HOST,
         folder=FOLDER,
-        costs=Costs(product=(0.015, 0.022, 0.034, 0.12), value=(0.25, 0.6, 0.6, 1.2)),
+        costs=Costs(product=(0.015, 0.022, 0.034, 0.12), value=(0.25, 0.35, 0.35, 1.2)),
     ),
 )

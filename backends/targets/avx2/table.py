@@ -6,10 +6,10 @@ from pathlib import Path
 from stagewise.backends.support.alignment import round_up
 from stagewise.backends.targets.calls import (
     Axis,
-    any_add,
     any_int8,
     any_sums,
     conv_axes,
+    int16_add,
     is_depthwise,
     is_int8,
 )
@@ -164,7 +164,7 @@ KERNELS = (
     Kernel("linear", FOLDER / "linear_row.c", _one_row),
     Kernel("linear", FOLDER / "linear.c", _convolution, wide_weights=True),
     Kernel("matmul", FOLDER / "matmul.c", _matmul),
-    Kernel("add", FOLDER / "add.c", any_add),
+    Kernel("add", FOLDER / "add.c", lambda call: 0 if is_int8(call) else int16_add(call)),
     Kernel("mul", FOLDER / "mul.c", any_int8),
     Kernel("table", FOLDER / "table.c", any_int8),
     Kernel("avg_pool", FOLDER / "avg_pool.c", _pool),

@@ -27,6 +27,6 @@ TARGETS = (
         bare_metal=True,
         board=_BOARD,
         folder=FOLDER,
-        costs=Costs(product=(0.15, 0.55, 0.65, 1.8), value=(2.6, 23, 23, 1.8)),
+        costs=Costs(product=(0.15, 0.55, 0.65, 1.8), value=(2.6, 6.3, 6.3, 1.8)),
     ),
 )

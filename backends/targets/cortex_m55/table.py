@@ -9,7 +9,7 @@ from stagewise.backends.support.alignment import round_up
 from stagewise.backends.targets import overlap
 from stagewise.backends.targets.calls import (
     adjacent_sums,
-    any_add,
+    int16_add,
     is_depthwise,
     is_int8,
     is_planar,
@@ -174,7 +174,8 @@ KERNELS = (
     _kernel("linear_row", "linear", _row_scratch, _row_overlap),
     _kernel("linear", "linear", _dense_scratch, _dense_overlap),
     _kernel("matmul", "matmul", _matmul_scratch),
-    Kernel("add", FOLDER / "add.c", any_add, overlap.elementwise),
+    _kernel("add", "add", overlap=overlap.elementwise),
+    Kernel("add", FOLDER / "add_int16.c", int16_add, overlap.elementwise),
     _kernel("max_pool", "max_pool"),
     _kernel("avg_pool", "avg_pool"),
     _kernel("reduce", "reduce", adjacent_sums),

@@ -25,6 +25,6 @@ TARGETS = (
         alignment=C.LINE,
         board=_BOARD,
         folder=FOLDER,
-        costs=Costs(product=(0.009, 0.13, 0.18, 1.1), value=(0.23, 7.5, 7.5, 1.6)),
+        costs=Costs(product=(0.009, 0.11, 0.17, 1.1), value=(0.23, 7.5, 7.5, 1.6)),
     ),
 )

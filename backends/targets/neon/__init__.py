@@ -24,6 +24,6 @@ TARGETS = (
         KERNELS,
         host=_HOST,
         board=_BOARD,
-        costs=Costs(product=(0.1, 0.75, 0.85, 2.0), value=(3, 17, 17, 1.3)),
+        costs=Costs(product=(0.1, 0.66, 0.68, 2.0), value=(3, 6, 6, 1.3)),
     ),
 )

@@ -46,39 +46,11 @@ static void add_row(const void *context, sw_row a, sw_row b, sw_values result, i
     sw_store_first(out + i, add16(&c, load(a, i, count), load(b, i, count)), count % 16);
 }
 
-SW_INLINE int16x4_t load_wide(sw_row row, ptrdiff_t first) {
-  const int16_t *x = (const int16_t *)row.values.data;
-  return row.stride ? vld1_s16(x + first) : vld1_dup_s16(x);
-}
-
-static void wide_row(const void *context, sw_row a, sw_row b, sw_values result, int32_t count) {
-  const sw_add_params *p = context;
-  const int16_t a_upper = (int16_t)(p->a_multiplier >> 8), a_lower = p->a_multiplier & 255;
-  const int16_t b_upper = (int16_t)(p->b_multiplier >> 8), b_lower = p->b_multiplier & 255;
-  const int16x4_t low = vdup_n_s16((int16_t)p->low), high = vdup_n_s16((int16_t)p->high);
-  const int32x4_t shrink = vdupq_n_s32(8 - p->shift);
-  int32_t i = 0;
-  for (; count - i >= 4; i += 4) {
-    const int16x4_t x = load_wide(a, i), y = load_wide(b, i);
-    const int32x4_t total = vsraq_n_s32(vmlal_n_s16(vmull_n_s16(x, a_upper), y, b_upper),
-                                        vmlal_n_s16(vmull_n_s16(x, a_lower), y, b_lower), 8);
-    vst1_s16((int16_t *)result.data + i,
-             vmin_s16(vmax_s16(vqmovn_s32(vrshlq_s32(total, shrink)), low), high));
-  }
-  sw_add_row(p, a, b, result, i, count);
-}
-
 sw_plan sw_add_neon_plan(const sw_add_params *p) {
-  if (sw_is_wide(&p->a) && p->shift < SW_LEAST_SPLIT_SHIFT)
-    return sw_decline();
-  return sw_work(sw_elements(&p->out), sw_elements(&p->out));
+  return sw_is_wide(&p->a) ? sw_decline() : sw_work(sw_elements(&p->out), sw_elements(&p->out));
 }
 
 void sw_add_neon(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {
-  if (sw_is_wide(&p->a)) {
-    sw_broadcast_rows(&p->a, &p->b, &p->out, begin, end, wide_row, p);
-    return;
-  }
   const constants c = {{vdupq_n_s8((int8_t)p->a_zero_point), vdupq_n_s32(p->a_multiplier)},
                        {vdupq_n_s8((int8_t)p->b_zero_point), vdupq_n_s32(p->b_multiplier)},
                        vdupq_n_s32(-p->shift),

@@ -6,10 +6,10 @@ from stagewise.backends.support.alignment import round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
 from stagewise.backends.targets.calls import (
     MOST_PRODUCTS,
-    any_add,
     any_int8,
     any_sums,
     height_and_width,
+    int16_add,
     is_depthwise,
     is_int8,
 )
@@ -75,13 +75,13 @@ def _matmul(arguments: Arguments) -> int | None:
 
 _SCRATCH = {
     **dict.fromkeys(("conv", "linear"), _convolution),
-    **dict.fromkeys(("max_pool", "avg_pool"), any_int8),
-    "add": any_add,
+    **dict.fromkeys(("add", "max_pool", "avg_pool"), any_int8),
     "matmul": _matmul,
     "reduce": any_sums,
 }
 
 KERNELS = (
     *(Kernel(op, FOLDER / f"{op}.c", scratch) for op, scratch in _SCRATCH.items()),
+    Kernel("add", FOLDER / "add_int16.c", int16_add),
     *_INT16.kernels,
 )
