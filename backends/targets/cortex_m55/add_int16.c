@@ -23,7 +23,9 @@ static void row(const void *context, sw_row a, sw_row b, sw_values result, int32
   }
 }
 
-sw_plan sw_add_int16_cortex_m55_plan(const sw_add_params *p) { return sw_work(sw_elements(&p->out), 0); }
+sw_plan sw_add_int16_cortex_m55_plan(const sw_add_params *p) {
+  return sw_work(sw_elements(&p->out), 0);
+}
 
 void sw_add_int16_cortex_m55(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)scratch;

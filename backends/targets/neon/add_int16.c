@@ -24,7 +24,11 @@ static void row(const void *context, sw_row a, sw_row b, sw_values result, int32
   sw_add_row(p, a, b, result, i, count);
 }
 
-sw_plan sw_add_int16_neon_plan(const sw_add_params *p) { return !sw_is_wide(&p->a) || p->shift < SW_LEAST_SPLIT_SHIFT ? sw_decline() : sw_work(sw_elements(&p->out), sw_elements(&p->out)); }
+sw_plan sw_add_int16_neon_plan(const sw_add_params *p) {
+  return !sw_is_wide(&p->a) || p->shift < SW_LEAST_SPLIT_SHIFT
+             ? sw_decline()
+             : sw_work(sw_elements(&p->out), sw_elements(&p->out));
+}
 
 void sw_add_int16_neon(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {
   (void)scratch;
