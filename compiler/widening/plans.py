@@ -32,14 +32,16 @@ class Planner:
     def __init__(self, units: Iterable[Unit], costs: Costs, allows_float: bool) -> None:
         self._costs = costs
         self._units = defaultdict[str, list[Unit]](list)
-        self.macs, self._values = Counter[str](), Counter[str]()
+        self.macs, self._values, self._weights = (Counter[str]() for _ in range(3))
         #: The plan that the model has.
         self.present: dict[str, str] = {}
         for unit in dict.fromkeys(units):
             size = upper_bound(value_of(unit.nodes[-1]).numel())
             for node in (x for x in reversed(unit.nodes) if origin_of(x).path in unit.paths):
                 self.present[origin_of(node).path] = scheme_of(node).name
+            weights = sum(value_of(x).numel() for x in unit.pattern.operands(Role.WEIGHT))
             for path in unit.paths:
+                self._weights[path] += weights
                 self._units[path].append(unit)
                 macs, is_depthwise = macs_of(unit.nodes[0]), _is_depthwise(unit)
                 self.macs[path] += 0 if is_depthwise else macs
@@ -76,12 +78,14 @@ class Planner:
     def cost(self, path: str, name: str) -> float:
         activations, weights = width_of(SCHEMES[name])
         column = 3 if activations == 32 else (activations > 8) + (weights > 8)
-        # A wider layer takes more memory, so it never counts as cheaper.
+        # A wider layer takes more memory, so it never counts as cheaper, and a byte of weights
+        # counts as a product.
         product, value = (
             max(each[: column + 1]) + each[0] * (activations + weights) / 64
             for each in (self._costs.product, self._costs.value)
         )
-        return self.macs[path] * product + self._values[path] * value
+        stored = self._weights[path] * weights / 8 * self._costs.product[0]
+        return self.macs[path] * product + self._values[path] * value + stored
 
     def added_cost(self, plan: Plan) -> float:
         return sum(self.cost(x, name) - self.cost(x, self.present[x]) for x, name in plan.items())

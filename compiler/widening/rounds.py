@@ -20,6 +20,9 @@ _MOST_MARGIN = 5.0
 _PRUNING_WORK, _MOST_PRUNED = 3e11, 16
 #: A first plan that widens this share of the products is tried in part: this share of its cost.
 _MANY, _FIRST_SHARE = 1 / 3, 0.1
+#: Past the goal, this share of the cost may go to moves that each remove so many times a greater
+#: share of the noise.
+_BARGAINS, _BARGAIN_RATIO, _MOST_BARGAINS = 0.02, 10, 32
 
 
 def margin(finding: Finding) -> float:
@@ -82,16 +85,26 @@ class Round:
         plan = joined(planner.present, moves[:count])
         if is_first and (part := _cheap_part(planner, moves[:count])):
             return part
-        return self._pruned(planner, plan, goal, meets)
+        return self._with_bargains(planner, self._pruned(planner, plan, goal, meets), moves[count:])
+
+    def _noise(self, plan: Plan) -> float:
+        return sum(noise for x, noise in self.noises.items() if not x.is_gone(plan, x.paths))
+
+    def _with_bargains(self, planner: Planner, plan: Plan, moves: Sequence[Plan]) -> Plan:
+        """A score can rest on a few samples, so it makes moves that gain much for little."""
+        total = sum(planner.cost(path, name) for path, name in plan.items())
+        most = planner.added_cost(plan) + _BARGAINS * total
+        for move in moves[:_MOST_BARGAINS]:
+            more = joined(plan, [move])
+            cost = (planner.added_cost(more) - planner.added_cost(plan)) / total
+            is_bargain = self._noise(more) < (1 - _BARGAIN_RATIO * cost) * self._noise(plan)
+            plan = more if planner.added_cost(more) <= most and is_bargain else plan
+        return plan
 
     def _pruned(
         self, planner: Planner, plan: Plan, goal: float, meets: Callable[[Plan], bool]
     ) -> Plan:
         """A late move may do more than is needed, and so make earlier ones needless."""
-
-        def noise(plan: Plan) -> float:
-            return sum(noise for x, noise in self.noises.items() if not x.is_gone(plan, x.paths))
-
         calls = sum(len(x.calls) for x in self._trial.scorer.reference.thorough.windows)
         tries = min(int(_PRUNING_WORK / (calls * call_work(self._simulation))), _MOST_PRUNED)
         steps = [
@@ -104,7 +117,7 @@ class Round:
                 continue
             # The estimates are rough, so they only rule out what is hopeless.
             spare = 10 ** (-goal / 10) - 10 ** (-self.sqnr(plan, 1) / 10)
-            if noise(less := {**plan, path: name}) - noise(plan) <= 2 * spare:
+            if self._noise(less := {**plan, path: name}) - self._noise(plan) <= 2 * spare:
                 plan, tries = less if meets(less) else plan, tries - 1
         return plan
 
