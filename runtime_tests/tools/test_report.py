@@ -120,6 +120,7 @@ def test_channels(net):
     assert all((x.axis, len(x.low)) == (1, sizes.get(name, 8)) for name, x in shown.items())
 
 
+@pytest.mark.slow
 def test_an_input_that_is_scaled_by_channel_is_a_layer():
     data = torch.randn(64, 4) * torch.tensor([1000, 1, 1, 0.01]) + torch.tensor([5000, 0, 7, 0])
     model = nn.Sequential(nn.BatchNorm1d(4, momentum=1), nn.Linear(4, 3))
@@ -141,6 +142,7 @@ def test_clipping_that_no_reader_can_see_is_no_error():
     assert first.histogram.kept_high < 10 and first.clipped == 0 and first.own_sqnr > 25
 
 
+@pytest.mark.slow
 def test_each_part_has_a_score():
     model = Apply(lambda m, x: torch.cat((50 * m.a(x), m.a(x).sigmoid()), 1), a=nn.Linear(8, 4))
     data = torch.randn(32, 8)
