@@ -28,7 +28,9 @@ from stagewise.compiler.widening.simulation import Simulation
 
 #: The work that it may take, in MACs, and what running a node in Python counts as.
 _WORK, _NODE = 1.5e10, 5e5
-_LEAST_RUNS, _MOST_RUNS, _DIRECTIONS = 4, 32, 32
+_LEAST_RUNS, _MOST_RUNS = 4, 32
+#: Of all runs together. With 8, each effect is known to about 2 dB.
+_LEAST_DIRECTIONS, _MOST_DIRECTIONS = 8, 32
 #: Gradients go back through the calls of at most this many nodes in all.
 _RUN_NODES = 40_000
 #: Slopes that explain less of the noise than this have missed its path.
@@ -46,6 +48,10 @@ class Effects:
         self._total = sum(finding.noise for finding in findings)
         #: The noisiest runs of consecutive windows, which it measures on.
         self.runs = _noisiest(simulation, scorer, findings)
+        longest = max(sum(len(window.calls) for window in run) for run in self.runs)
+        affordable = _LEAST_RUNS * _WORK / (longest * call_work(simulation))
+        count = min(max(affordable, _LEAST_DIRECTIONS), _MOST_DIRECTIONS)
+        self._directions = math.ceil(count / len(self.runs))
         self._weights = {
             finding.scope: finding.noise / noise
             for finding in findings
@@ -112,13 +118,12 @@ class Effects:
                 outputs = simulation.results(call)
                 ends += () if deciding else self._weighted(call, outputs)
             ends = [(x, gain) for x, gain in ends if x.requires_grad]
-            count = -(-_DIRECTIONS // len(self.runs))
-            for _ in range(count if ends else 0):
+            for _ in range(self._directions if ends else 0):
                 signs = [self._signs(x) * gain for x, gain in ends]
                 slopes = torch.autograd.grad(
                     [x for x, _ in ends], [*halves.values()], signs, True, materialize_grads=True
                 )
-                yield torch.stack(slopes).double() / count**0.5
+                yield torch.stack(slopes).double() / self._directions**0.5
         except (RuntimeError, IndexError):
             # An op has no derivative, or the midway values give a size that the rest cannot take.
             return
