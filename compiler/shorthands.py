@@ -160,6 +160,7 @@ def run_checked(
 
     first = Trial(converted, fused, held)  # type: ignore[arg-type]
     is_chosen, is_lowered = quantizer is not None, last in (Lowered, Program)
+    allow_float = allow_float and not lowering.get("strict")
     settings = skip, lowering if is_lowered else None, spell
     floor = Floor(min_sqnr, decomposed, calibration, is_chosen, allow_float, *settings)
     trial, lowered = floor.held(first)

@@ -115,6 +115,7 @@ def unround(editor: Editor, nodes: Collection[Node], reason: str, boundary: str 
     """These ops, and the states that they hold, become float. `boundary` names the rewrite if it
     may turn the program's inputs and outputs float too. Returns whether anything changed."""
     graph, nodes = editor.graph, set(nodes)
+    reason += f", so {boundary} made it float" * bool(boundary and boundary not in reason)
     # An integer op goes whole: with all that it absorbs, or not at all.
     for node in graph.nodes:
         if is_absorbed(node) and node.args[0] in nodes:

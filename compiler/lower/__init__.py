@@ -14,6 +14,7 @@ from stagewise.backends.format.report import FloatOp, Report, first_few
 from stagewise.backends.ops import op_of
 from stagewise.backends.support.errors import CompileError, warn
 from stagewise.backends.targets import resolve_target
+from stagewise.compiler.convert import FLOAT_BOUNDARY, FLOAT_INSIDE
 from stagewise.compiler.convert.feedback import AROUND_LOOP, IN_LOOP, widen_feedback
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.fuse import Fused
@@ -96,14 +97,8 @@ def lower(
     skip, machine = check_skip("lower", skip), resolve_target(target)
     check_budget(ram_budget)
     float_ops = _float_ops(fused) if isinstance(fused, Fused) else []
-    if strict and float_ops:
-        raise CompileError("lower", f"strict=True, but {_listing(float_ops)}\n{_ADVICE}")
-    notes = module_meta(fused.module)
-    if strict and notes.has_slow_state and widen_feedback.name not in notes.applied:
-        warn(
-            "A state feeds back on itself, and in integers it can stick instead of decaying. "
-            "Without strict=True, the rewrite widen_feedback keeps it in float."
-        )
+    if strict:
+        _check_strict(fused, float_ops)
 
     module = fresh_copy(fused.module).requires_grad_(False).eval()
     module_meta(module).training = False
@@ -136,7 +131,9 @@ def lower(
     boundary.check_still_dynamic(module, signature)
     schedule = read_schedule(emitted.file, emitted.places)
     # A loop that was made float is as it should be, and no slower.
-    if unwanted := [op for op in float_ops if op.reason not in (IN_LOOP, AROUND_LOOP)]:
+    if unwanted := [
+        op for op in float_ops if op.reason not in (IN_LOOP, AROUND_LOOP) and not strict
+    ]:
         warn(f"{_listing(unwanted)}\nreport.float_ops lists them. {_ADVICE}")
     report = Report(
         float_ops,
@@ -160,6 +157,26 @@ def _is_exact(node: Node) -> bool:
     values = (x for each in (node, *node.all_input_nodes) for x in as_list(value_of(each)))
     dtypes = (x.dtype for x in values if isinstance(x, Tensor))
     return is_exact_aten(op_name(node), dtypes, call_of(node).args.get("alpha", 1))
+
+
+def _check_strict(fused: Fused | Decomposed, float_ops: list[FloatOp]) -> None:
+    """A cure could not know of `strict`, and the model passed before there was one."""
+    cures = FLOAT_INSIDE | FLOAT_BOUNDARY
+    causes = [{name for name in cures if name in op.reason} for op in float_ops]
+    if others := [op for op, names in zip(float_ops, causes, strict=True) if not names]:
+        raise CompileError("lower", f"strict=True, but {_listing(others)}\n{_ADVICE}")
+    if float_ops:
+        names = ", ".join(map(repr, sorted(set[str]().union(*causes))))
+        warn(
+            f"strict=True, but for accuracy {_listing(float_ops)}\nFor integers there, pass "
+            f"skip={{{names}}} to convert."
+        )
+    notes = module_meta(fused.module)
+    if notes.has_slow_state and widen_feedback.name not in notes.applied:
+        warn(
+            "A state feeds back on itself, and in integers it can stick instead of decaying. "
+            "Without strict=True, the rewrite widen_feedback keeps it in float."
+        )
 
 
 def _listing(float_ops: list[FloatOp]) -> str:

@@ -22,6 +22,12 @@ from stagewise.compiler.widening.simulation import Simulation
 from stagewise.compiler.widening.trials import Trial
 
 _ROUNDS = 5
+#: A result this many dB over its simulation is narrowed, if that saves this share of its cost.
+_SURPLUS, _SAVING = 1.0, 0.02
+
+
+def _is_safe(trial: Trial, floor: float) -> bool:
+    return trial.sqnr >= floor and all(x.sqnr - margin(x) / 2 >= floor for x in trial.findings)
 
 
 @dataclass(frozen=True)
@@ -46,14 +52,25 @@ class Search:
                 built = self._built(plan, trial)
                 best, trial = max(best, built, key=lambda x: x.least_sqnr(floor)), built
                 bar.update()
-                is_safe = all(x.sqnr - margin(x) / 2 >= floor for x in trial.findings)
-                if (is_safe or holds) and best.least_sqnr(floor) >= floor:
+                if (holds or _is_safe(trial, floor)) and best.least_sqnr(floor) >= floor:
+                    best = self._tightened(best, known, plan, floor) if best is built else best
                     break
             resorts = self._last_resorts(trial)
             while best.least_sqnr(floor) < floor and (resort := next(resorts, None)):
                 best = max(best, resort, key=lambda x: x.least_sqnr(floor))
                 bar.update()
         return best
+
+    def _tightened(self, trial: Trial, known: Round, plan: Plan, floor: float) -> Trial:
+        """`convert` may make more of a plan than the simulation did. Then a cheaper one will do."""
+        surplus = min(x.sqnr - margin(x) for x in trial.findings) - known.sqnr(plan, 1)
+        planner = known.planner(False)
+        if surplus < _SURPLUS or not (less := known.plan(floor - surplus + _SURPLUS / 2, False)):
+            return trial
+        if "float" in plan.values() or planner.total(less) > (1 - _SAVING) * planner.total(plan):
+            return trial
+        cheaper = self._built(less, known.trial)
+        return cheaper if _is_safe(cheaper, floor) else trial
 
     def for_metric(
         self, first: Trial, before: float, metric: Callable[[Trial], float], floor: float

@@ -87,6 +87,9 @@ class Planner:
         stored = self._weights[path] * weights / 8 * self._costs.product[0]
         return self.macs[path] * product + self._values[path] * value + stored
 
+    def total(self, plan: Plan) -> float:
+        return sum(self.cost(path, name) for path, name in plan.items())
+
     def added_cost(self, plan: Plan) -> float:
         return sum(self.cost(x, name) - self.cost(x, self.present[x]) for x, name in plan.items())
 

@@ -31,7 +31,7 @@ def margin(finding: Finding) -> float:
 
 class Round:
     def __init__(self, trial: Trial, costs: Costs, floor: float) -> None:
-        self._trial, self._costs, self._floor = trial, costs, floor
+        self.trial, self._costs, self._floor = trial, costs, floor
         self._simulation = simulation = Simulation(trial.converted.module)
         top = max(floor, min(x.sqnr for x in trial.findings)) + _MOST_MARGIN
         near = [x for x in trial.findings if x.sqnr < top]
@@ -49,7 +49,7 @@ class Round:
         if gone not in self._scores:
             self._simulation.leave_out(gone)
             try:
-                scorer = Scorer(self._simulation, self._trial.scorer.reference)
+                scorer = Scorer(self._simulation, self.trial.scorer.reference)
                 self._scores[gone] = scorer.findings()
             except (RuntimeError, IndexError):
                 # Its values gave an index or a size that the rest of the model cannot take.
@@ -59,10 +59,10 @@ class Round:
     def unsimulated(self) -> float:
         """The dB that the integer ops lose beyond the simulation, and beyond chance. If only the
         report's few calls fall short, the dB that those lack."""
-        worst = self._trial.worst
+        worst = self.trial.worst
         assert worst is not None
         simulated = self.sqnr(self.planner(False).present, 0)
-        lacking = worst.sqnr - self._trial.sqnr if self._trial.sqnr < self._floor else 0
+        lacking = worst.sqnr - self.trial.sqnr if self.trial.sqnr < self._floor else 0
         return max(simulated - worst.sqnr - margin(worst), lacking, 0)
 
     def plan(self, floor: float, allows_float: bool, is_first: bool = False) -> Plan | None:
@@ -92,7 +92,7 @@ class Round:
 
     def _with_bargains(self, planner: Planner, plan: Plan, moves: Sequence[Plan]) -> Plan:
         """A score can rest on a few samples, so it makes moves that gain much for little."""
-        total = sum(planner.cost(path, name) for path, name in plan.items())
+        total = planner.total(plan)
         most = planner.added_cost(plan) + _BARGAINS * total
         for move in moves[:_MOST_BARGAINS]:
             more = joined(plan, [move])
@@ -105,7 +105,7 @@ class Round:
         self, planner: Planner, plan: Plan, goal: float, meets: Callable[[Plan], bool]
     ) -> Plan:
         """A late move may do more than is needed, and so make earlier ones needless."""
-        calls = sum(len(x.calls) for x in self._trial.scorer.reference.thorough.windows)
+        calls = sum(len(x.calls) for x in self.trial.scorer.reference.thorough.windows)
         tries = min(int(_PRUNING_WORK / (calls * call_work(self._simulation))), _MOST_PRUNED)
         steps = [
             (planner.cost(path, name) - planner.cost(path, wide), path, name)

@@ -115,3 +115,10 @@ def test_quantized_io_keeps_its_integers_and_strict_has_no_float():
         assert not sw.compile(
             model, data[0], INT8, calibration=data[:8], strict=True
         ).report.float_ops
+
+
+def test_a_staged_strict_lowering_is_warned_of_the_float_loop_and_not_refused():
+    model, data = cases.LOOPS["leaky"](), loud(8)
+    fused = sw.quantize_pt2(model, data[0], INT8, calibration=data)
+    with pytest.warns(sw.CompileWarning, match=r"(?s)for accuracy.*skip=\{.*'widen_feedback'"):
+        assert sw.lower(fused, strict=True).report.float_ops
