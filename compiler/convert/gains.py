@@ -22,6 +22,8 @@ from stagewise.compiler.graph.nodes import attribute, calls, readers
 _HEADROOM, _DOUBT = 1.15, 16.0
 #: ...and is never raised, or lowered, by more than this.
 _MOST_GAIN, _LEAST_GAIN = 8.0, 1 / 32
+#: A step of a raised channel's result spans at least this many of its sums'.
+_SUM_STEPS = 4
 _STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 #: A new range reaches this far past the channels, over the root of the number of their values.
 _MARGIN = 4.0
@@ -85,8 +87,10 @@ def best_plan(region: Region) -> Plan | None:
     if not (estimates := list(_estimates(region, extents))):
         return None
 
+    most = _most_useful(region.source, next(iter(calls_of)).step)
+
     def plan(gains: Tensor, keeps_ranges: bool) -> Plan:
-        gains = _on_grid(gains.masked_fill(region.pinned, 1))
+        gains = _on_grid(gains.masked_fill(region.pinned, 1)).minimum(most)
         ranges = {
             observer: each.range_after(gains, each.margin if observer in narrow else 1)
             for observer, each in extents.items()
@@ -110,6 +114,17 @@ def best_plan(region: Region) -> Plan | None:
                 choices += [(price, plan(gains**x, False)) for x in _STRENGTHS]
     _, best = min(choices, key=lambda choice: choice[0] * noise(choice[1]))
     return None if bool((best.gains == 1).all()) else best
+
+
+def _most_useful(source: Node, step: float) -> Tensor:
+    """A channel gains nothing once the steps of its sums are nearly as coarse as its result's, and
+    the kernels rescale such sums more slowly."""
+    if (layer := Layer.at(source)) is None:
+        return torch.tensor(_MOST_GAIN)
+    peaks = layer.real_weight.flatten(1).abs().amax(1)
+    steps = attribute(layer.x).step * peaks / attribute(layer.weight).quant_max
+    octaves = (step / _SUM_STEPS / steps).clamp(1, _MOST_GAIN).log2()
+    return torch.exp2((octaves * GAINS_PER_OCTAVE).floor() / GAINS_PER_OCTAVE)
 
 
 def _room(observer: RangeObserver, extents: _Extents) -> Tensor:
