@@ -19,6 +19,7 @@ from stagewise.compiler.convert.feedback import settle_state, widen_around_feedb
 from stagewise.compiler.convert.halves import store_halves
 from stagewise.compiler.convert.inputs import (
     keep_input_arithmetic,
+    keep_raw_residuals,
     normalize_before_quantizing,
     scale_input_channels,
 )
@@ -74,6 +75,10 @@ _FROM_CALIBRATION = (
     denormalize_after_dequantizing,
     scale_output_channels,
     scale_input_channels,
+    keep_raw_residuals,
+    # What is added to a raw input has its unlike channels.
+    denormalize_after_dequantizing,
+    scale_output_channels,
     fit_ranges_to_readers,
     keep_masked_results,
     keep_quiet_results,
@@ -85,13 +90,16 @@ FLOAT_BOUNDARY = frozenset(
     for each in (
         *(widen_around_feedback, normalize_before_quantizing, scale_input_channels),
         *(keep_part_scales, denormalize_after_dequantizing, scale_output_channels),
-        *(keep_input_arithmetic, keep_masked_results, keep_quiet_results),
+        *(keep_input_arithmetic, keep_raw_residuals, keep_masked_results, keep_quiet_results),
     )
 )
 #: The rewrites that add to `float_ops`, and so would make `strict=True` fail.
 FLOAT_INSIDE = frozenset(
     each.name
-    for each in (widen_feedback, keep_input_arithmetic, keep_masked_results, keep_quiet_results)
+    for each in (
+        *(widen_feedback, keep_input_arithmetic, keep_raw_residuals),
+        *(keep_masked_results, keep_quiet_results),
+    )
 )
 #: They make up for the weights' rounding, so they change what the float graph computes.
 _FOR_ROUNDING = (round_to_inputs, correct_biases)

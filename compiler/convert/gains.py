@@ -156,7 +156,7 @@ def _observed_extents(region: Region) -> dict[RangeObserver, _Extents] | None:
         if own := _described(region, node):
             known[node] = own
         elif not calls(node, *PRODUCTS) and (before := known.get(region.parents.get(node, node))):
-            has = torch.isin(torch.arange(len(region.pinned)), region.owners[node])
+            has = torch.isin(torch.arange(len(region.pinned)), region.owners[node].flatten())
             known[node] = _Extents(before.low * has, before.high * has, before.count)
     for node in reversed(region.owners):
         after = [known[x] for x in readers(node) if x in known and not calls(x, *PRODUCTS)]

@@ -13,6 +13,7 @@ from stagewise.compiler.annotate.sensitive import NORMS, observed, sources_of
 from stagewise.compiler.convert.layers import Layer
 from stagewise.compiler.convert.probe import probe, rounded
 from stagewise.compiler.convert.unrounding import (
+    before_layers,
     converts,
     is_integer,
     is_layer,
@@ -21,8 +22,10 @@ from stagewise.compiler.convert.unrounding import (
     observer_at,
     reached,
     unround_boundary,
+    users_of,
 )
 from stagewise.compiler.graph.meta import meta
+from stagewise.compiler.graph.modules import inputs_of
 from stagewise.compiler.graph.nodes import aten, attribute, is_float, is_static, op_name, readers
 from stagewise.compiler.graph.patterns import WEIGHTED
 from stagewise.compiler.graph.rewrite import Editor, rewrite
@@ -51,6 +54,31 @@ def keep_input_arithmetic(node: Node, editor: Editor) -> bool:
     # Later, `equalize_channels` evens out a norm's channels for free.
     editor.memory["may_change"] = lambda x: op_name(x) not in NORMS
     return _unround_lost(editor, "keep_input_arithmetic", lambda x: True)
+
+
+@rewrite("output", optional=True)
+def keep_raw_residuals(node: Node, editor: Editor) -> bool:
+    """An input that one scale cannot hold is not rounded for the ops after the last layer either,
+    as in a forecast of `x + change`."""
+    graph = editor.graph
+    if not (cured := editor.memory.get("cured")):
+        return False
+    learnt = reached(filter(is_layer, graph.nodes), users_of)
+
+    def is_raw(x: Node) -> bool:
+        """What has been normalized is read through its observer alone."""
+        return x not in learnt and not (x in cured and all(map(observer_at, readers(x))))
+
+    inputs = cured.intersection(inputs_of(graph))
+    raw = reached(inputs, lambda x: filter(is_raw, users_of(x)))
+    last = learnt - before_layers(graph)
+    joins = [x for each in raw for x in users_of(each) if x in last and not is_layer(x)]
+    if not (joins := [*filter(is_integer, joins)]):
+        return False
+    nodes = reached(joins, lambda x: raw.intersection(sources_of(x))) | reached(joins, users_of)
+    ops = [x for x in nodes if x.op == "call_function"]
+    unround_boundary(editor, ops, _REASON, "keep_raw_residuals")
+    return True
 
 
 def _unround_lost(editor: Editor, name: str, may_change: Callable[[Node], bool]) -> bool:
@@ -97,8 +125,9 @@ def _unround_up_to(editor: Editor, end: Node, head: set[Node], name: str) -> Non
     def earlier(node: Node) -> set[Node]:
         return head.intersection([writes[node]] if node in writes else sources_of(node))
 
-    nodes = [x for x in reached([observed(end)], earlier) if x.op != "placeholder"]
-    unround_boundary(editor, nodes, _REASON, name)
+    nodes = reached([observed(end)], earlier)
+    editor.memory.setdefault("cured", set()).update(nodes)
+    unround_boundary(editor, [x for x in nodes if x.op != "placeholder"], _REASON, name)
 
 
 def _is_lost(
@@ -106,7 +135,8 @@ def _is_lost(
 ) -> bool:
     wanted, found = (torch.cat([x[node].flatten() for x in each]) for each in (exact, actual))
     signal = float((wanted - wanted.mean()).square().sum())
-    noises = (found, rounded(wanted, attribute(node)))
+    # Rounding can leave a divisor zero.
+    noises = (found.nan_to_num(torch.inf), rounded(wanted, attribute(node)))
     return _is_worth(signal, *(float((x - wanted).square().sum()) for x in noises))
 
 

@@ -96,7 +96,7 @@ def _lasting(
     rest = [_advanced(nodes, values) for values in kept]
     size *= max(float(x.abs().max()) for written in rest for x in written.values()) or 1
     longest = max(max(value_of(x).shape, default=1) for x in reads)
-    rounds, logs = min(max(longest, WINDOW), _MOST_ROUNDS), []
+    rounds, logs, lengths = min(max(longest, WINDOW), _MOST_ROUNDS), [], []
     moved = {x: torch.full_like(kept[0][x], size) for x in reads}
     for index in range(2 * rounds):
         values, written = kept[index % len(kept)], rest[index % len(kept)]
@@ -110,7 +110,10 @@ def _lasting(
             return 0.0
         moved = {read: x / gain for read, x in moved.items()}
         logs.append(math.log(gain))
-    return math.exp(sum(logs[rounds:]) / rounds)
+        lengths.append(math.hypot(*(float(x.norm()) for x in moved.values())))
+    # The greatest value of a state that rotates rises and falls, but its length does not.
+    turned = max(lengths[-1] / lengths[rounds - 1], 1)
+    return math.exp((sum(logs[rounds:]) + math.log(turned)) / rounds)
 
 
 @torch.no_grad()

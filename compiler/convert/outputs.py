@@ -91,7 +91,8 @@ def _is_kept_apart(nodes: set[Node]) -> bool:
 
 @rewrite(aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor, optional=True)
 def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
-    """`y * std + mean` on the way to an output is float if it makes the channels unlike."""
+    """`y * std + mean` on the way to an output is float if it makes the channels unlike, or
+    takes them far from zero."""
     if not is_affine(node) or not is_integer(node) or is_absorbed(node):
         return False
     chain = [node]
@@ -100,7 +101,8 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
     if not observer_at(first := next(x for x in node.all_input_nodes if not is_static(x))):
         return False
     low, high = attribute(first).extents.get(meta(first).call, (0.0, 0.0))
-    size, is_lost = torch.tensor(max(-low, high)), False
+    size = swing = torch.tensor(max(-low, high))
+    is_lost = False
     for each in chain:
         constant: Any = next(x for x in each.args if is_static(x))
         constant = evaluate(observed(constant)) if isinstance(constant, Node) else constant
@@ -109,9 +111,12 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
         is_product = calls(each, aten.mul.Tensor, aten.div.Tensor)
         power = -1 if calls(each, aten.div.Tensor) else 1
         size = size * abs(constant) ** power if is_product else size + abs(constant)
+        swing = swing * abs(constant) ** power if is_product else swing
         for observer in filter(None, map(observer_at, each.users)):
             is_lost |= _has_small(size, observer.step)
-    if not is_lost or size.numel() == 1:
+            # An offset can leave what varies as few steps.
+            is_lost |= not is_product and 0 < swing.max() < _LEAST_PEAK_STEPS * observer.step
+    if not is_lost:
         return False
     after = {*chain, *_carrying(chain[-1], editor)}
     if node in editor.memory["inner"] or not _is_kept_apart(after):

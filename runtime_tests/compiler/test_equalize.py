@@ -215,3 +215,13 @@ def test_gains_over_heads_survive_a_file():
     assert ValueMapping(**ValueMapping.fields_from_data(mapping.to_data())) == mapping
     x = torch.randn(3, 2, 5, 2)
     assert torch.equal(mapping.to_model(x * factors), x)
+
+
+def test_channels_that_are_sliced_with_gaps():
+    def points(m, x):
+        y = m.head(x).view(1, 5, 3, 16)
+        return y[:, :, :2] * 200, y[:, :, 2:].sigmoid()
+
+    model, data = Apply(points, head=nn.Conv2d(4, 15, 1)), torch.randn(16, 4, 4, 4)
+    fused = sw.quantize_pt2(model, (data[:1],), sw.Quantizer(), calibration=data)
+    assert fused.score.sqnr > 30

@@ -11,6 +11,7 @@ import stagewise.compiler as sw
 from runtime_tests.compiler import range_cases as cases
 from runtime_tests.support import assert_identical, ops, plain
 from stagewise import tools
+from stagewise.compiler.convert.loops import slow_loops
 from stagewise.compiler.graph.state import State
 from stagewise.tools.noise import sqnr
 
@@ -33,6 +34,27 @@ def follow(*runs):
     """Each one's outputs over 600 loud calls and 900 quiet ones."""
     data = loud(1500)
     return [torch.cat([run(*x).clone() for x in data]) for run in runs]
+
+
+class Rotating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.turn = nn.Linear(8, 8, bias=False)
+        self.turn.weight.data = torch.linalg.qr(torch.randn(8, 8))[0] * 0.99
+        self.register_buffer("state", torch.zeros(1, 8))
+
+    def forward(self, x):
+        return self.state.copy_(self.turn(self.state) + x).clone()
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(4))
+def test_a_state_that_rotates_is_not_taken_for_faster_than_it_is(seed):
+    torch.manual_seed(seed)
+    data = [(torch.randn(1, 8),) for _ in range(16)]
+    annotated = sw.annotate(sw.decompose(Rotating().eval(), data[0])).calibrate(data)
+    (rate,) = slow_loops(annotated.module, annotated.reservoir).values()
+    assert rate > 0.989
 
 
 def states(stage):

@@ -119,6 +119,49 @@ def test_an_offset_that_the_layer_passes_on_is_left():
     assert CURES.isdisjoint(sw.convert(annotated).rewrites)
 
 
+MEANS, SPREADS = torch.tensor([[1e5, 20, 0.5, 0], [300, 4, 0.1, 0.002]])
+
+
+def with_own_statistics(m, x):
+    mean, std = x.mean(1, keepdim=True), x.std(1, keepdim=True)
+    return m.net((x - mean) / std) * std + mean
+
+
+FORECASTS = {
+    "change": lambda m, x: x + m.net((x - m.mean) / m.std) * m.std,
+    "from_last": lambda m, x: x[:, -1:] + m.net((x - m.mean) / m.std) * m.std,
+    "own_statistics": with_own_statistics,
+    "one_offset": lambda m, x: m.net((x - m.mean) / m.std)[..., :1] * 300 + 1e5,
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", FORECASTS)
+@torch.no_grad()
+def test_a_forecast_keeps_what_varies_in_each_raw_channel(name):
+    model = Apply(FORECASTS[name], net=nn.Linear(4, 4), mean=MEANS, std=SPREADS)
+
+    def sample():
+        return (torch.randn(1, 8, 4) * SPREADS + MEANS,)
+
+    def centred(run):
+        return lambda x: (y := run(x)) - MEANS[: y.shape[-1]]
+
+    converted = sw.convert(calibrated(model, sample, count=32))
+    assert worst(centred(model), centred(converted), sample, by_column=True) > 25
+
+
+def test_a_residual_of_normalized_values_stays_integer():
+    model = Apply(
+        lambda m, x: (z := (x - m.mean) / m.std) + m.net(z),
+        net=nn.Linear(4, 4),
+        mean=MEANS,
+        std=SPREADS,
+    )
+    annotated = calibrated(model, lambda: (torch.randn(8, 4) * SPREADS + MEANS,), count=16)
+    assert not sw.fuse(sw.convert(annotated)).float_ops
+
+
 def test_a_flag_and_a_constant_feature_survive():
     def sample():
         (x,) = cases.raw(4)()
