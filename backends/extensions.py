@@ -52,7 +52,7 @@ def _kernel_problem(target: Target) -> str | None:
                 f"{kernel.symbol!r} is not a name in C. Give the kernel its function's, as symbol=."
             )
         text = kernel.source.read_text(errors="replace")
-        if not re.search(rf"\b{kernel.symbol}\b", text):
+        if kernel not in known and not re.search(rf"\b{kernel.symbol}\b", text):
             return (
                 f"{kernel.source} must define {kernel.symbol} and {kernel.symbol}_plan. "
                 "Rename its functions, or give the kernel their name as symbol=."

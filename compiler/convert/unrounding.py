@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import astuple
 
 from torch.fx import Graph, Node
 
 from stagewise.backends.ops import moves_data
 from stagewise.backends.ops.declaration import CLAMPS, Role
+from stagewise.backends.support.arithmetic import QuantParams
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.compiler.annotate.sensitive import observed, sources_of
 from stagewise.compiler.graph.meta import meta, module_meta, scheme_of
@@ -148,8 +150,9 @@ def unround(editor: Editor, nodes: Collection[Node], reason: str, boundary: str 
     _separate_ranges(editor, touched)
     if boundary:
         notes = module_meta(editor.module)
-        lost = before - _integer_boundary(graph)
-        notes.float_boundary = {**notes.float_boundary, **dict.fromkeys(sorted(lost), boundary)}
+        lost = sorted(before.keys() - _integer_boundary(graph).keys())
+        earlier = {place: (boundary, *astuple(_qparams(before[place]))) for place in lost}
+        notes.float_boundary = {**notes.float_boundary, **earlier}
     return bool(touched)
 
 
@@ -172,11 +175,17 @@ def is_finer(node: Node) -> bool:
     return shared.spanning(*shared.reach([meta(node).call])).step * _FAR_FINER < shared.step
 
 
-def _integer_boundary(graph: Graph) -> set[str]:
-    inputs = (all(map(observer_at, readers(x))) for x in inputs_of(graph))
-    outputs = (observer_at(x) for x in outputs_of(graph) if is_tensor(x))
-    found = {f"input {index}" for index, is_one in enumerate(inputs) if is_one}
-    return found | {f"output {index}" for index, is_one in enumerate(outputs) if is_one}
+def _integer_boundary(graph: Graph) -> dict[str, RangeObserver]:
+    ends = {f"input {n}": readers(x) for n, x in enumerate(inputs_of(graph))}
+    ends |= {f"output {n}": [x] for n, x in enumerate(filter(is_tensor, outputs_of(graph)))}
+    found = {place: {*map(observer_at, nodes)} for place, nodes in ends.items()}
+    return {place: one for place, each in found.items() if len(each) == 1 and (one := each.pop())}
+
+
+def _qparams(observer: RangeObserver) -> QuantParams:
+    scale, zero_point = (each.item() for each in observer.calculate_qparams())
+    limits = observer.quant_min, observer.quant_max, 8 * observer.dtype.itemsize
+    return QuantParams(scale, int(zero_point), *limits)
 
 
 def sharing(start: Node) -> set[Node]:

@@ -5,7 +5,7 @@ missing entry reads as the default. They stay in the dict because torch copies i
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.fx import Node
@@ -73,8 +73,9 @@ class ModuleMeta:
     batch_guard: Callable[..., None] | None = None
     #: The optional rewrites that have changed it, in any stage.
     applied: frozenset[str] = frozenset()
-    #: For "input 0", "output 1" and so on: the rewrite that turned it from integer to float.
-    float_boundary: Mapping[str, str] = {}
+    #: For each input or output, such as "input 0", that a rewrite has made float: the rewrite's
+    #: name, and then the fields of the `QuantParams` that it had.
+    float_boundary: Mapping[str, Sequence[Any]] = {}
     #: A state feeds back on itself, and forgets too slowly for integers.
     has_slow_state: bool = False
     removed_channels: int = 0

@@ -105,6 +105,9 @@ def lower(
     training_only = (finish_folding, fold_constants) if fused.training else ()
     fired = run_rewrites("lower", module, training_only)
     boundary.check_bounded(fused.signature)
+    score = fused.score if isinstance(fused, Fused) else None
+    if quantized_io and boundary.round_cured_ends(module, fused.signature):
+        score = None  # It was taken without those roundings.
     signature = boundary.quantize_io(module, fused.signature) if quantized_io else fused.signature
     boundary.read_channels_last(module, signature)
     macs = count_macs(module)
@@ -141,7 +144,7 @@ def lower(
         emitted.weight_bytes,
         macs,
         removed_channels=module_meta(module).removed_channels,
-        sqnr=fused.score.sqnr if isinstance(fused, Fused) and fused.score else None,
+        sqnr=score.sqnr if score else None,
         temporary_bytes=temporary_bytes(schedule),
         exact=all(each.is_exact for each in schedule.instructions)
         and all(map(_is_exact, fused.module.graph.nodes)),

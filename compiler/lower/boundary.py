@@ -8,8 +8,10 @@ from torch.fx import GraphModule, Node
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops.match import upper_bound
+from stagewise.backends.support.arithmetic import QuantParams
 from stagewise.backends.support.errors import CompileError, warn
 from stagewise.compiler.capture.interface import UNBOUNDED
+from stagewise.compiler.convert.feedback import widen_around_feedback
 from stagewise.compiler.graph.meta import meta, module_meta
 from stagewise.compiler.graph.modules import fake_mode_of, inputs_of, outputs_of
 from stagewise.compiler.graph.nodes import aten, calls, is_tensor, readers, value_of
@@ -48,6 +50,41 @@ def check_still_dynamic(module: GraphModule, signature: Signature) -> None:
                 )
 
 
+def round_cured_ends(module: GraphModule, signature: Signature) -> bool:
+    """Under `quantized_io`, C that was written for a model reads and writes the integers that it
+    had before a rewrite made them float. Returns whether there were any."""
+    editor, turned = Editor(module), module_meta(module).float_boundary
+    for place, (name, *fields) in turned.items():
+        (kind, number), qparams = place.split(), QuantParams(*fields)
+        results = outputs_of(module.graph)
+        if kind == "input":
+            node, info = inputs_of(module.graph)[int(number)], signature.inputs[int(number)]
+            editor.visit_start()
+        else:
+            position = [n for n, each in enumerate(results) if is_tensor(each)][int(number)]
+            node, info = results[position], signature.outputs[int(number)]
+            editor.visit(module.graph.output_node())
+        users, limits = readers(node), (qparams.low, qparams.high, qparams.bits)
+        integers = editor.call(_QUANTIZE, node, qparams.reciprocal, qparams.zero_point, *limits)
+        real = editor.call(_DEQUANTIZE, integers, qparams.scale, qparams.zero_point)
+        set_origin(integers, replace(origin_of(node), qparams=qparams))
+        set_origin(real, origin_of(node))
+        if kind == "input":
+            for user in users:
+                user.replace_input_with(node, real)
+        else:
+            results[position] = real
+            module.graph.output_node().args = (tuple(results),)
+        # A slow state's ends lose no more than any others do.
+        if name != widen_around_feedback.name:
+            warn(
+                f"quantized_io=True gives {kind} {info.name} one scale, which loses part of it, "
+                f"and so undoes what {name} won. Leave quantized_io out, or pass it to compile "
+                "with the float model and no quantizer, which widens that tensor if it must."
+            )
+    return bool(turned)
+
+
 def quantize_io(module: GraphModule, signature: Signature) -> Signature:
     """Remove the conversions at the ends. A tensor that a float op reads or writes stays float."""
     inputs, outputs = list(signature.inputs), list(signature.outputs)
@@ -75,17 +112,7 @@ def quantize_io(module: GraphModule, signature: Signature) -> Signature:
             outputs[index] = replace(outputs[index], dtype=qparams.dtype, affine=qparams)
     module.graph.output_node().args = (tuple(results),)
 
-    turned = module_meta(module).float_boundary
-    for place, name in turned.items():
-        kind, number = place.split()
-        info = (inputs if kind == "input" else outputs)[int(number)]
-        names = ", ".join(map(repr, sorted(set(turned.values()))))
-        warn(
-            f"quantized_io=True, but {kind} {info.name} stays float32: one scale would lose part "
-            f"of it, so {name} has converted it in float. For integers there, pass "
-            f"skip={{{names}}} to convert."
-        )
-    if not turned and not any(info.affine for info in (*inputs, *outputs)):
+    if not any(info.affine for info in (*inputs, *outputs)):
         raise CompileError(
             "lower",
             "quantized_io=True, but every input and output belongs to a float op. "

@@ -15,7 +15,7 @@ from stagewise.compiler.graph.schemes import SCHEMES, Scheme
 from stagewise.compiler.widening.roundings import Plan, Rounding, Unit
 
 #: What a layer may be widened to, narrowest first.
-_WIDER = ("int16x8", "int16", "fp16_dynamic", "float")
+_WIDER = ("int8", "int16x8", "int16", "fp16_dynamic", "float")
 #: So many products of a depthwise layer take as long as one value of an elementwise op.
 _DEPTHWISE_MACS = 3
 
@@ -54,7 +54,7 @@ class Planner:
 
         def fits(scheme: Scheme) -> bool:
             pairs = zip(width_of(scheme), width_of(own), strict=True)
-            if scheme == own or any(new < old for new, old in pairs):
+            if width_of(scheme) == width_of(own) or any(new < old for new, old in pairs):
                 return False
             # Narrow weights under float activations serve only a model that has them already.
             if own.bits and not scheme.bits and (scheme.weights or not allows_float):
@@ -77,7 +77,7 @@ class Planner:
 
     def cost(self, path: str, name: str) -> float:
         activations, weights = width_of(SCHEMES[name])
-        column = 3 if activations == 32 else (activations > 8) + (weights > 8)
+        column = 3 if activations == 32 else max(activations > 8, 2 * (weights > 8))
         # A wider layer takes more memory, so it never counts as cheaper, and a byte of weights
         # counts as a product.
         product, value = (

@@ -173,15 +173,18 @@ def test_a_flag_and_a_constant_feature_survive():
 
 
 @pytest.mark.parametrize("build", [cases.INPUTS["absorbed"], cases.OUTPUTS["unlike_rows"]])
-def test_quantized_io_says_what_stays_float(build, tmp_path):
+def test_quantized_io_keeps_its_integers_and_says_what_that_loses(build, tmp_path):
     model, sample = build()
-    annotated = calibrated(model, sample)
-    sw.fuse(sw.convert(annotated)).save(tmp_path / "fused.pt2")
-    with pytest.warns(sw.CompileWarning, match=r"put \w+ stays float32") as caught:
-        sw.lower(sw.load(tmp_path / "fused.pt2"), quantized_io=True, strict=True)
-    skip = eval(str(caught[0].message).partition("skip=")[2].partition(" to convert")[0])
-    signature = sw.lower(sw.fuse(sw.convert(annotated, skip=skip)), quantized_io=True).signature
-    assert {x.dtype for x in (*signature.inputs, *signature.outputs)} == {torch.int8}
+    annotated, (x,) = calibrated(model, sample), sample()
+    (fused := sw.fuse(sw.convert(annotated))).save(tmp_path / "fused.pt2")
+    with pytest.warns(sw.CompileWarning, match=r"put \w+ one scale, which loses"):
+        lowered = sw.lower(sw.load(tmp_path / "fused.pt2"), quantized_io=True, strict=True)
+    uncured = sw.lower(sw.fuse(sw.convert(annotated, skip=CURES)), quantized_io=True)
+    (given,), (result,) = lowered.signature.inputs, lowered.signature.outputs
+    assert given == uncured.signature.inputs[0] and result.dtype == torch.int8
+    assert lowered.report.sqnr is None
+    expected = result.quantize(fused(given.dequantize(given.quantize(x))))
+    assert sw.serialize(lowered)(given.quantize(x)).equal(expected)
 
 
 @pytest.mark.slow

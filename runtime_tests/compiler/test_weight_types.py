@@ -60,7 +60,7 @@ def test_wide_weights_work_under_int8_activations_too(quantizer):
 
 def test_the_remedy_for_too_few_bits_is_a_wider_scheme(quantizer):
     data = torch.randn(20, *SHAPE[1:])
-    with pytest.warns(sw.CompileWarning, match=r"Pass quantizer=sw.Quantizer\('int8"):
+    with pytest.warns(sw.CompileWarning, match=r"Pass quantizer=sw.Quantizer\('int8'\)"):
         sw.compile(small_model(), (data[:1],), quantizer(8, WeightType(2)), calibration=data)
 
 

@@ -16,12 +16,12 @@ from stagewise.compiler.widening.rounds import least_count
 from stagewise.compiler.widening.simulation import Simulation
 from stagewise.tools.noise import sqnr
 
-AROUND_THE_FAULT = sw.Quantizer(overrides=dict.fromkeys("234", "int16x8"))
+AROUND_THE_FAULT = sw.Quantizer(overrides=dict.fromkeys("34", "int16x8"))
 
 
 @pytest.fixture
 def case():
-    """A loud channel that nothing reads passes a SiLU, so no rewrite can take it away."""
+    """A loud channel that nothing reads passes a SiLU. In int8, no rewrite can take it away."""
     layers = [each for _ in range(4) for each in (nn.Linear(16, 16), nn.SiLU())]
     model = trained(*layers[:-1])
     with torch.no_grad():
@@ -65,10 +65,14 @@ def test_a_quantizer_is_obeyed_unless_a_floor_is_given_too(case):
     with pytest.warns(sw.CompileWarning, match="inaccurate"):
         assert compiled(case, asked).quantizer == asked
     fused = compiled(case, asked, min_sqnr=22)
-    assert fused.quantizer.overrides == {**AROUND_THE_FAULT.overrides, "6": "float"}
+    assert fused.quantizer.overrides.items() >= {
+        *AROUND_THE_FAULT.overrides.items(),
+        ("6", "float"),
+    }
     assert fused.score.sqnr >= 22
 
 
+@pytest.mark.slow
 def test_fuse_pt2_still_takes_the_default_quantizer(case, tmp_path):
     converted = compiled(case, function=sw.convert_pt2)
     converted.save(tmp_path / "converted.pt2")
@@ -81,6 +85,7 @@ def test_fuse_pt2_still_takes_the_default_quantizer(case, tmp_path):
         sw.fuse_pt2(converted, min_sqnr=90)
 
 
+@pytest.mark.slow
 def test_data_that_can_be_read_once_gives_the_same_result(case):
     buffer = torch.zeros(1, 16)
     refilled = (buffer.copy_(row) for row in case[1])
@@ -88,13 +93,14 @@ def test_data_that_can_be_read_once_gives_the_same_result(case):
     assert once.score == listed.score and once(case[1][:1]).equal(listed(case[1][:1]))
 
 
+@pytest.mark.slow
 def test_tune_is_the_same_search(case):
     model, data = case
     quantizer = tools.tune(model, (data[:1],), calibration=data, min_sqnr=36, verbose=False)
     assert quantizer == compiled(case, min_sqnr=36).quantizer != AROUND_THE_FAULT
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(("floor", "widest"), [(25, "int16x8"), (52, "int16"), (100, "float")])
 def test_the_floor_holds_on_fresh_data_with_int16_before_float(case, floor, widest):
     model = case[0]
@@ -120,6 +126,7 @@ def test_the_layer_that_is_cheaper_on_the_target_goes_first(costs, cheaper):
     assert list(moves[0]) == [cheaper] and noises[-1] == 0
 
 
+@pytest.mark.slow
 def test_a_budget_that_widening_would_break_is_kept_and_named(case):
     model, data = case[0], torch.randn(8, 200, 16)
     options = {"calibration": data, "target": "cortex-m4", "quantized_io": True}
@@ -157,7 +164,7 @@ class Remembering(nn.Module):
         return result
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "around",
     [

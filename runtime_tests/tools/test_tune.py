@@ -10,18 +10,19 @@ from stagewise.tools.noise import sqnr
 
 @pytest.fixture
 def case():
-    """Six layers, in a block with an op of its own. The third has one very loud channel."""
+    """Six layers, in a block with an op of its own. The third has one very loud channel,
+    and a flip hides its channels from the rewrite that would even them out."""
     layers = nn.ModuleList(nn.Linear(16, 16) for _ in range(6))
 
     def forward(m, x):
         for layer in m.layers:
-            x = layer(x).tanh() if layer is not m.layers[2] else layer(x)
+            x = layer(x).tanh() if layer is not m.layers[2] else layer(x).flip(1)
         return x
 
     model = trained(nn.Sequential(Apply(forward, layers=layers)))
     with torch.no_grad():
         layers[2].bias[0] = 100
-        layers[3].weight[:, 0] = 0
+        layers[3].weight[:, -1] = 0
     return model, torch.randn(64, 16), torch.randn(200, 16)
 
 

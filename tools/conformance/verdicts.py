@@ -37,7 +37,7 @@ def judge(module: nn.Module, inputs: tuple[Any, ...], device: str | None = None)
     expected = copy.deepcopy(module)(*copy.deepcopy(inputs))
     try:
         with warnings.catch_warnings(action="always", record=True) as caught:
-            fused = sw.quantize_pt2(module, inputs, calibration=[inputs])
+            fused = sw.quantize_pt2(module, inputs, sw.Quantizer(), calibration=[inputs])
             program = sw.Program(sw.serialize(sw.lower(fused)).buffer)
         actual = pytree.tree_leaves(program(*inputs))
         is_exact = program.report.exact or not fused.float_ops
