@@ -5,6 +5,8 @@ from torch import nn
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, trained
 from stagewise import tools
+from stagewise.compiler.graph.meta import scheme_of
+from stagewise.compiler.graph.nodes import op_name
 from stagewise.tools.noise import sqnr
 
 
@@ -37,7 +39,9 @@ def test_it_moves_just_the_layers_around_the_fault_and_prints_code(case, capsys)
     with pytest.warns(sw.CompileWarning, match="inaccurate"):
         assert quality(model, sw.Quantizer(), data, unseen) < 15
     quantizer = tools.tune(model, (data[:1],), calibration=iter([data]), min_sqnr=25)
-    assert quantizer == sw.Quantizer(overrides={"0.layers.2": "int16x8", "0.layers.3": "int16x8"})
+    graph = sw.convert_pt2(model, (data[:1],), quantizer, calibration=data).module.graph
+    schemes = [scheme_of(node).name for node in graph.nodes if op_name(node) == "linear"]
+    assert schemes == ["int8", "int8", "int16x8", "int16x8", "int8", "int8"]
     assert quality(model, quantizer, data, unseen) > 25
     names = {"sw": sw}
     exec(capsys.readouterr().out, names)
