@@ -82,9 +82,8 @@ class Floor:
             except CompileError as error:
                 obstacle = error.cause.splitlines()[0].split(". ")[0].rstrip(".:")
         if not (widens and holds and not obstacle):
-            remedy = advice.remedy(
-                found.quantizer, found.least_sqnr(floor), floor, obstacle, self.spell
-            )
+            reached = found.quantizer, found.least_sqnr(floor), floor
+            remedy = advice.remedy(*reached, obstacle, self.spell, allows_float=self.allows_float)
             return self._short(first, [*cause(first), remedy]), None
         found.quantizer.widened_from = first.quantizer
         figures = first.least_sqnr(floor), found.sqnr, floor

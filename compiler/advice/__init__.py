@@ -10,7 +10,7 @@ from torch.fx import Node
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.support.errors import warn
 from stagewise.compiler.accuracy.clipping import Clipping
-from stagewise.compiler.accuracy.scores import FLOOR, Score
+from stagewise.compiler.accuracy.scores import FLOOR, LIMIT, Score
 from stagewise.compiler.advice.spelling import Spelling
 from stagewise.compiler.annotate import Annotated
 from stagewise.compiler.annotate.quantizer import Quantizer
@@ -94,11 +94,14 @@ def remedy(
     obstacle: str,
     spell: Spelling,
     spelt: bool = False,
+    allows_float: bool = True,
 ) -> str:
     """What the search came to. `obstacle` says why it does not suit the user's other options."""
     what = spell.argument(quantizer)
     if sqnr < floor:
-        return f"The best choice that was found, {what}, reaches only {sqnr:.1f} dB. {_RESCALE}"
+        among = "" if allows_float else " with float layers ruled out"
+        cure = "No score is higher, so lower the floor." if sqnr >= LIMIT else _RESCALE
+        return f"The best choice that was found{among}, {what}, reaches only {sqnr:.1f} dB. {cure}"
     if len(quantizer.overrides) > _MOST_SPELT and not spelt:
         what = spell.floor.format(floor)
     if obstacle:

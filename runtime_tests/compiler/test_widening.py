@@ -142,7 +142,8 @@ def test_a_budget_that_widening_would_break_is_kept_and_named(case):
         ({"min_sqnr": "30"}, "must be a number"),
         ({"min_sqnr": float("nan")}, "must be a number"),
         ({"min_sqnr": 30, "calibration": None}, "needs calibration samples"),
-        ({"min_sqnr": 300}, r"(?s)min_sqnr=300 cannot be met.*reaches only 150"),
+        ({"min_sqnr": 300}, r"(?s)min_sqnr=300 cannot be met.*reaches only 150.*lower the floor"),
+        ({"min_sqnr": 140, "strict": True}, "with float layers ruled out"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:No calibration data")
