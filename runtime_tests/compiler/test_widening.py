@@ -143,13 +143,18 @@ def test_a_budget_that_widening_would_break_is_kept_and_named(case):
         ({"min_sqnr": float("nan")}, "must be a number"),
         ({"min_sqnr": 30, "calibration": None}, "needs calibration samples"),
         ({"min_sqnr": 300}, r"(?s)min_sqnr=300 cannot be met.*reaches only 150.*lower the floor"),
-        ({"min_sqnr": 140, "strict": True}, "with float layers ruled out"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:No calibration data")
 def test_a_floor_that_cannot_apply_is_an_error(case, options, message):
     with pytest.raises(sw.CompileError, match=message):
         compiled((case[0][:1].eval(), case[1]), **options)
+
+
+def test_a_failed_search_says_that_it_had_no_float(case):
+    model, data = case[0][:1].eval(), case[1]
+    with pytest.raises(sw.CompileError, match="with float layers ruled out"):
+        sw.compile(model, (data[:1],), calibration=data, min_sqnr=140, strict=True)
 
 
 class Remembering(nn.Module):
