@@ -115,7 +115,7 @@ def denormalize_after_dequantizing(node: Node, editor: Editor) -> bool:
         for observer in filter(None, map(observer_at, each.users)):
             is_lost |= _has_small(size, observer.step)
             # An offset can leave what varies as few steps.
-            is_lost |= not is_product and 0 < swing.max() < _LEAST_PEAK_STEPS * observer.step
+            is_lost |= not is_product and 0 < float(swing.max()) < _LEAST_PEAK_STEPS * observer.step
     if not is_lost:
         return False
     after = {*chain, *_carrying(chain[-1], editor)}
