@@ -1,8 +1,9 @@
 """Quantization-aware training wins back accuracy that calibration loses.
 
 The data is scikit-learn's Wisconsin breast cancer set, as measured: its features range from
-thousandths to thousands. One int8 scale rounds the small ones away, and the float model relies on
-them. Training with that rounding in the loop teaches it to do without.
+thousandths to thousands. The compiler would give each its own scale, but say that the device must
+take its input as plain int8. One scale rounds the small features away, and the float model relies
+on them. Training with that rounding in the loop teaches it to do without.
 """
 
 import torch
@@ -30,7 +31,8 @@ def fit(module, epochs, rate):
 
 
 def report(name, run):
-    scores = torch.cat([run(row) for row in features[test].split(1)])
+    rows = run.inputs[0].quantize(features[test]) if isinstance(run, sw.Program) else features[test]
+    scores = torch.cat([run(row) for row in rows.split(1)])
     print(f"{name:<18} {(scores.argmax(1) == labels[test]).float().mean():.1%}")
 
 
@@ -41,13 +43,16 @@ fit(model, epochs=30, rate=3e-3)
 example = (features[:1],)
 report("float", model)
 # This one warns that it is inaccurate.
-report("int8, calibrated", sw.compile(model, example, calibration=features[train]))
+int8 = sw.Quantizer("int8")
+calibrated = sw.compile(model, example, int8, calibration=features[train], quantized_io=True)
+report("int8, calibrated", calibrated)
 
-annotated = sw.annotate(sw.decompose(model, example, training=True), sw.Quantizer("int8"))
+annotated = sw.annotate(sw.decompose(model, example, training=True), int8)
 annotated.calibrate(features[train])
 fit(annotated.module, epochs=20, rate=3e-3)
 # The last epochs settle the weights on the scales and statistics that will be shipped.
 annotated.freeze_observers()
 annotated.freeze_batch_norm()
 fit(annotated.module, epochs=10, rate=1e-3)
-report("int8, trained", sw.serialize(sw.lower(sw.fuse(sw.convert(annotated)), strict=True)))
+lowered = sw.lower(sw.fuse(sw.convert(annotated)), quantized_io=True, strict=True)
+report("int8, trained", sw.serialize(lowered))

@@ -16,7 +16,7 @@ from stagewise.tools.resumable import Verdict
 #: Between them they have every op that declares no examples. After a change to the generator,
 #: choose anew from the log of `make fuzz`, which lists each model's ops.
 SEEDS = (0, 44, 58, 65, 124, 125, 205, 323, 329, 446, 658)
-IN_STRIPS = 99
+IN_STRIPS = 39
 
 
 def verdict_on(seed, emulate):

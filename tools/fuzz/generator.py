@@ -21,7 +21,7 @@ BULGE_EVERY = 20
 _MOST_VALUES, _MOST_WEIGHTS, _LARGEST = 12_000, 40_000, 1e12
 #: At a dead end, where no further layer fits, it starts afresh after so many.
 _MOST_TRIES = 300
-_STATIC = ("int8", "int8_per_tensor", "int16x8", "int16")
+_STATIC = ("int8", "int8_per_tensor", "int16x8")
 _FLOAT = ("int8_dynamic", "fp16_dynamic", "float")
 
 
@@ -146,7 +146,7 @@ def _setup(dice: Dice, case: Case, is_chain: bool, emulate: bool) -> Setup:
     is_mixed, on_device = dice.chance(0.3), emulate or dice.chance(0.5)
     is_dynamic = any(each.dynamic for each in case.setup.inputs)
     targets = [name for name, x in TARGETS.items() if not (is_dynamic and x.bare_metal)]
-    return Setup(
+    setup = Setup(
         case.setup.inputs,
         scheme=dice.one(*["int8"] * 7, *schemes),
         overrides={name: dice.choice(schemes) for name in modules if is_mixed and dice.chance(0.5)},
@@ -157,3 +157,7 @@ def _setup(dice: Dice, case: Case, is_chain: bool, emulate: bool) -> Setup:
         budget=dice.one(0.95, 0.8, 0.5) if dice.chance(0.5 if is_chain else 0.05) else None,
         emulate=emulate,
     )
+    # Half of the models with int16 activations have int16 weights too.
+    wider = {"int16x8": "int16"} if dice.chance(0.5) else {}
+    overrides = {name: wider.get(x, x) for name, x in setup.overrides.items()}
+    return replace(setup, scheme=wider.get(setup.scheme, setup.scheme), overrides=overrides)
