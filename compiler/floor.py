@@ -9,14 +9,14 @@ from typing import Any
 from stagewise.backends.support.errors import CompileError, holding_warnings, warn
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler import advice
-from stagewise.compiler.accuracy.scores import FLOOR
+from stagewise.compiler.accuracy.scores import DOUBTFUL, FLOOR
 from stagewise.compiler.advice.spelling import Spelling
 from stagewise.compiler.annotate.quantizer import Quantizer
 from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.graph.quantized import rounds_activations
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.lower import Lowered, lower
-from stagewise.compiler.widening import Search
+from stagewise.compiler.widening import Search, is_safe
 from stagewise.compiler.widening.trials import Trial, builder
 
 
@@ -55,7 +55,7 @@ class Floor:
                 f"that is not being trained. Give those, or leave {self.spell.floor.format(floor)} "
                 "out.",
             )
-        if not fused.score or first.least_sqnr(floor) >= floor:
+        if not fused.score or (first.least_sqnr(floor) >= floor and not self._is_narrow(first)):
             return self._given(first), None
         if self.decomposed and rounds_activations(self.decomposed.module.graph):
             return self._short(first, [advice.CAME_QUANTIZED]), None
@@ -81,6 +81,8 @@ class Floor:
                 found.warnings.extend(held)
             except CompileError as error:
                 obstacle = error.cause.splitlines()[0].split(". ")[0].rstrip(".:")
+        if first.least_sqnr(floor) >= floor and (found is first or obstacle):
+            return self._given(first), None
         if not (widens and holds and not obstacle):
             reached = found.quantizer, found.least_sqnr(floor), floor
             remedy = advice.remedy(*reached, obstacle, self.spell, allows_float=self.allows_float)
@@ -89,6 +91,14 @@ class Floor:
         figures = first.least_sqnr(floor), found.sqnr, floor
         self.spell.say(advice.changes(found, "the SQNR in dB", figures, self.spell))
         return self._given(found), lowered
+
+    def _is_narrow(self, first: Trial) -> bool:
+        """Whether it is within its own error of the default floor, and can be widened."""
+        if self.min_sqnr is not None or self.is_chosen or first.sqnr >= FLOOR + DOUBTFUL:
+            return False
+        is_float = self.decomposed and not rounds_activations(self.decomposed.module.graph)
+        is_signal = first.fused.score and first.fused.score.agreement is None
+        return bool(is_float and is_signal and not is_safe(first, FLOOR))
 
     def _given(self, trial: Trial) -> Trial:
         for message in trial.warnings:

@@ -17,7 +17,7 @@ from stagewise.compiler.accuracy.reservoir import Call, Level, Window
 #: A result under this many dB is widened, or gets a warning.
 FLOOR = 20.0
 #: A quick score that is not this many dB over the floor is taken again, on more calls.
-_DOUBTFUL = 3
+DOUBTFUL = 3
 #: Scores are held within this, which is past float32's precision, since JSON has no infinity.
 LIMIT = 150.0
 #: Fewer values than this are too few to judge by themselves.
@@ -97,7 +97,7 @@ class Scorer:
         """The report's figure. None if no output has any value."""
         for selection in (self.reference.quick, self.reference.thorough):
             worst = worst_of(self.findings(selection))
-            if worst is None or worst.sqnr >= floor + _DOUBTFUL:
+            if worst is None or worst.sqnr >= floor + DOUBTFUL:
                 break
         return replace(worst.score, sqnr=round(worst.sqnr, 1)) if worst else None
 

@@ -257,9 +257,15 @@ class RangeObserver(ObserverBase):
         return self._fixed is not None
 
     def level(self, call: int) -> float:
-        """The RMS level of one of the tensors that share it."""
+        """The RMS level of one of the tensors that it sees."""
         squares, count = self._totals.get(call, (0.0, 0))
+        if self.calls_per_sample == 1 and self._octaves:
+            values, counts = self._histogram()
+            squares = float(values.square() @ counts)
         return math.sqrt(squares / max(count, 1))
+
+    def count(self, call: int) -> int:
+        return self._totals.get(call, (0.0, 0))[1]
 
     def reach(self, calls: Iterable[int]) -> tuple[float, float]:
         """A range for these calls alone. It is wider than theirs if they had few values."""

@@ -40,6 +40,7 @@ from stagewise.compiler.convert.ranges import (
     outlier_peaks,
     warn_of_lost_values,
 )
+from stagewise.compiler.convert.rare import leave_room_for_rare_scores
 from stagewise.compiler.convert.rounding import (
     correct_biases,
     round_to_inputs,
@@ -79,6 +80,7 @@ _FROM_CALIBRATION = (
     # What is added to a raw input has its unlike channels.
     denormalize_after_dequantizing,
     scale_output_channels,
+    leave_room_for_rare_scores,
     fit_ranges_to_readers,
     keep_masked_results,
     keep_quiet_results,

@@ -26,7 +26,7 @@ _ROUNDS = 5
 _SURPLUS, _SAVING = 1.0, 0.02
 
 
-def _is_safe(trial: Trial, floor: float) -> bool:
+def is_safe(trial: Trial, floor: float) -> bool:
     return trial.sqnr >= floor and all(x.sqnr - margin(x) / 2 >= floor for x in trial.findings)
 
 
@@ -52,7 +52,7 @@ class Search:
                 built = self._built(plan, trial)
                 best, trial = max(best, built, key=lambda x: x.least_sqnr(floor)), built
                 bar.update()
-                if (holds or _is_safe(trial, floor)) and best.least_sqnr(floor) >= floor:
+                if (holds or is_safe(trial, floor)) and best.least_sqnr(floor) >= floor:
                     best = self._tightened(best, known, plan, floor) if best is built else best
                     break
             resorts = self._last_resorts(trial)
@@ -70,7 +70,7 @@ class Search:
         if "float" in plan.values() or planner.total(less) > (1 - _SAVING) * planner.total(plan):
             return trial
         cheaper = self._built(less, known.trial)
-        return cheaper if _is_safe(cheaper, floor) else trial
+        return cheaper if is_safe(cheaper, floor) else trial
 
     def for_metric(
         self, first: Trial, before: float, metric: Callable[[Trial], float], floor: float

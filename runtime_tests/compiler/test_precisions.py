@@ -55,10 +55,12 @@ def test_a_weight_past_fp16_saturates_with_a_warning():
 )
 def test_schemes_mix(first, second):
     model = trained(nn.Conv1d(4, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 4))
-    both_static = {first, second} == {"int8", "int16x8"}
+    bits = {SCHEMES[first].bits, SCHEMES[second].bits}
     quantizer = sw.Quantizer(first, {"3": second})
-    stages = compile_and_check(model, normal((2, 4, 6)), quantizer, exact=both_static, strict=True)
-    assert ops(stages.fused)["requantize"] == both_static
+    stages = compile_and_check(
+        model, normal((2, 4, 6)), quantizer, exact=0 not in bits, strict=True
+    )
+    assert ops(stages.fused)["requantize"] == (bits == {8, 16})
 
 
 def test_movement_between_int16_layers_stays_int16():

@@ -61,7 +61,7 @@ def test_the_self_test_passes(name, tmp_path):
 def test_the_self_test_notices_a_wrong_kernel(tmp_path):
     program_of("convolutions", "host").bundle(tmp_path)
     math = tmp_path / "model_kernels" / "sw_math.h"
-    math.write_text(math.read_text().replace("(30 + shift)", "(29 + shift)"))
+    math.write_text(math.read_text().replace("(shift - 2)", "(shift - 1)"))
     assert not self_test_passes(tmp_path)
 
 
