@@ -64,6 +64,9 @@ class Search:
     def _tightened(self, trial: Trial, known: Round, plan: Plan, floor: float) -> Trial:
         """`convert` may make more of a plan than the simulation did. Then a cheaper one will do."""
         surplus = min(x.sqnr - margin(x) for x in trial.findings) - known.sqnr(plan, 1)
+        # Where the score rests on a few samples, the surplus may be chance.
+        if any(x.doubt > _SURPLUS for x in trial.findings):
+            return trial
         planner = known.planner(False)
         if surplus < _SURPLUS or not (less := known.plan(floor - surplus + _SURPLUS / 2, False)):
             return trial
