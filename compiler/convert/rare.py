@@ -14,7 +14,8 @@ from stagewise.compiler.graph.rewrite import Editor, rewrite
 _CREST = 5.0
 #: The range grows by this times the root of the share of the energy that the greatest holds.
 _ROOM = 12.0
-_LEAST_GROWTH = 1.5
+#: A tail that asks for less loses less to clipping than it would to coarser steps.
+_LEAST_GROWTH = 3.0
 #: No range needs to grow past this score.
 _SURE = 0.97
 
@@ -31,8 +32,8 @@ def leave_room_for_rare_scores(node: Node, editor: Editor) -> bool:
     level, count = observer.level(call), observer.count(call)
     if not 0 < _CREST * level < peak:
         return False
-    wanted = min(peak * (1 + _ROOM * peak / (level * math.sqrt(count))), _SURE)
-    if wanted < _LEAST_GROWTH * observer.ends[1]:
+    growth = 1 + _ROOM * peak / (level * math.sqrt(count))
+    if growth < _LEAST_GROWTH or (wanted := min(growth * peak, _SURE)) <= observer.ends[1]:
         return False
     _extend(editor, rounding, wanted)
     if observer_at(logits := node.all_input_nodes[0]):
