@@ -57,8 +57,6 @@ class Finding:
     scope: Scope
     #: Not rounded.
     score: Score
-    #: What each value's squared error is set against.
-    power: float
     #: The standard error of the score, in dB, from how it differs between windows.
     doubt: float
 
@@ -228,7 +226,7 @@ def _judge(reference: Reference, index: int, sums: _Sums) -> Iterator[Finding]:
             score = Score(_decibels(against * count, noise), subject, samples)
             if part.is_discrete:
                 score = Score(_agreeing(count, signal, noise), subject, samples, 1 - noise / count)
-            yield Finding(Scope(index, number, level), score, against, _doubt(rows))
+            yield Finding(Scope(index, number, level), score, _doubt(rows))
 
 
 def _quieter(

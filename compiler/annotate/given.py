@@ -48,9 +48,8 @@ def keep_given(model: GraphModule, names: Mapping[Node, str]) -> dict[Node, str]
 
 def _keep_scales(names: Mapping[Node, str]) -> None:
     roundings = {node for node in names if calls(node, QUANTIZE, DEQUANTIZE)}
-    wide = {node for node in roundings if call_of(node)["dtype"] == torch.int16}
     # A folded negative gain can make one weight 128, which is no reason for 16-bit kernels.
-    wide = {node for node in wide if not is_stored(node)}
+    wide = {x for x in roundings if call_of(x)["dtype"] == torch.int16 and not is_stored(x)}
     allowed = {"int8", "float", "int16x8"} if wide else {"int8", "float"}
     allowed |= {"int16"} if wide and any(map(_has_int16_weight, names)) else set()
     for node, name in names.items():

@@ -91,7 +91,8 @@ def lower(
     """Fit the model to a target. A `Decomposed` gives a float program.
 
     With `quantized_io`, inputs and outputs that the model quantizes are int8. `ram_budget` is
-    the most that the arena may take, in bytes. `strict` makes any op in `float_ops` an error.
+    the most that the arena may take, in bytes. `strict` makes any op in `float_ops` an error,
+    or a warning if one of `convert`'s cures made it float.
     """
     expect("lower", fused, Fused, Decomposed)
     skip, machine = check_skip("lower", skip), resolve_target(target)

@@ -16,9 +16,8 @@ from stagewise.compiler.decompose import Decomposed
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.widening.overrides import quantizer_for
 from stagewise.compiler.widening.plans import Planner, joined
-from stagewise.compiler.widening.roundings import Plan
+from stagewise.compiler.widening.roundings import Plan, units_of
 from stagewise.compiler.widening.rounds import Round, least_count, margin
-from stagewise.compiler.widening.simulation import Simulation
 from stagewise.compiler.widening.trials import Trial
 
 _ROUNDS = 5
@@ -63,14 +62,14 @@ class Search:
 
     def _tightened(self, trial: Trial, known: Round, plan: Plan, floor: float) -> Trial:
         """`convert` may make more of a plan than the simulation did. Then a cheaper one will do."""
-        surplus = min(x.sqnr - margin(x) for x in trial.findings) - known.sqnr(plan, 1)
         # Where the score rests on a few samples, the surplus may be chance.
-        if any(x.doubt > _SURPLUS for x in trial.findings):
+        if "float" in plan.values() or any(x.doubt > _SURPLUS for x in trial.findings):
             return trial
+        surplus = min(x.sqnr - margin(x) for x in trial.findings) - known.sqnr(plan, 1)
         planner = known.planner(False)
         if surplus < _SURPLUS or not (less := known.plan(floor - surplus + _SURPLUS / 2, False)):
             return trial
-        if "float" in plan.values() or planner.total(less) > (1 - _SAVING) * planner.total(plan):
+        if planner.total(less) > (1 - _SAVING) * planner.total(plan):
             return trial
         cheaper = self._built(less, known.trial)
         return cheaper if is_safe(cheaper, floor) else trial
@@ -120,7 +119,7 @@ class Search:
         for allows_float, only_inexact in ((False, False), (True, True), (True, False)):
             if allows_float and not self.allows_float:
                 return
-            units = Simulation(trial.converted.module).units.values()
+            units = units_of(trial.converted.module.graph).values()
             planner = Planner(units, self.costs, allows_float)
             if (plan := planner.widest(only_inexact)) != planner.present:
                 yield (trial := self._built(plan, trial))

@@ -12,7 +12,7 @@ from stagewise.compiler.graph.meta import scheme_of
 from stagewise.compiler.graph.nodes import value_of
 from stagewise.compiler.graph.origin import origin_of
 from stagewise.compiler.graph.schemes import SCHEMES, Scheme
-from stagewise.compiler.widening.roundings import Plan, Rounding, Unit
+from stagewise.compiler.widening.roundings import Plan, Rounding, Unit, has_weights
 
 #: What a layer may be widened to, narrowest first.
 _WIDER = ("int8", "int16x8", "int16", "fp16_dynamic", "float")
@@ -156,7 +156,7 @@ def _takes(unit: Unit, scheme: Scheme) -> bool:
     op = unit.pattern.op
     if not scheme.weights:
         return op.runs_in_float(unit.pattern.node.target)
-    return not any(unit.pattern.operands(Role.WEIGHT)) or scheme.weights.dtype in op.weights.dtypes
+    return not has_weights(unit.pattern) or scheme.weights.dtype in op.weights.dtypes
 
 
 def joined(plan: Plan, moves: Sequence[Plan]) -> Plan:

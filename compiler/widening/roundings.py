@@ -71,13 +71,13 @@ def units_of(graph: Graph) -> dict[Node, Unit]:
         if isinstance(pattern, str) or is_static(node):
             continue
         operands = list(pattern.operands(*ACTIVATION_ROLES)) * bool(scheme_of(node).bits)
-        if all(calls(x, DEQUANTIZE) for x in operands) and (operands or _has_weights(pattern)):
+        if all(calls(x, DEQUANTIZE) for x in operands) and (operands or has_weights(pattern)):
             chain = [*dict.fromkeys((node, pattern.result, *pattern.followers()))]
             units |= dict.fromkeys(chain, Unit(pattern, chain))
     return units
 
 
-def _has_weights(pattern: Pattern) -> bool:
+def has_weights(pattern: Pattern) -> bool:
     return any(pattern.operands(Role.WEIGHT))
 
 
@@ -107,7 +107,7 @@ def roundings_of(module: GraphModule, units: Mapping[Node, Unit]) -> list[Roundi
                 for x in readers(node)
             )
         elif meta(node).exact_arguments and node in units:
-            weights = scheme_of(node).weights if _has_weights(units[node].pattern) else None
+            weights = scheme_of(node).weights if has_weights(units[node].pattern) else None
             bits = weights.bits if weights else meta(node).bits or 8
             found.append(Rounding(node, None, bits, bool(weights), paths_of(node), onward(node)))
     return found

@@ -78,7 +78,6 @@ def builder(
             converted = convert(annotated, skip=skip)
             converted = replace(converted, reference=reference or converted.reference)
             fused = fuse(converted, skip=skip)
-        converted.score = fused.score
         return Trial(converted, fused, held)
 
     return build
