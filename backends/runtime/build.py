@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -80,7 +81,14 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
 
     def compile_one(name: str) -> str:
         output = str(directory / f"{name}.o")
-        _run([*common, *sources[name], *flags, "-c", str(directory / name), "-o", output])
+        command = [*common, *sources[name], *flags, "-c", str(directory / name), "-o", output]
+        try:
+            _run(command)
+        except ProgramError as error:
+            # GCC may know instructions that its assembler does not, and C cannot ask about that.
+            if not re.search(r"\.s:\d+: ", str(error)):
+                raise
+            _run([*command, "-DSW_OLD_ASSEMBLER"])
         return output
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

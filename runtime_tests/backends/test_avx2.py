@@ -16,7 +16,7 @@ from stagewise.backends.targets import TARGETS, resolve_target
 
 
 @pytest.fixture(autouse=True)
-def has_avx2():
+def has_avx2(at_most_avx2):
     if resolve_target("host").name != "avx2":
         pytest.skip("this CPU has no AVX2")
 

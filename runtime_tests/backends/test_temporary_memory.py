@@ -14,7 +14,7 @@ from stagewise.backends.targets import resolve_target
 
 
 @pytest.fixture(scope="module")
-def in_pool(tmp_path_factory):
+def in_pool(tmp_path_factory, at_most_avx2):
     """Runs a program and checks its result. Gives each kernel's threads, or else the error log."""
     folder, root = tmp_path_factory.mktemp("pool"), build.executorch_folder()
     for name, text in generate.host_files([])[0].items():

@@ -48,13 +48,14 @@ static inline int32_t band_rows(const sw_conv_shape *s, int64_t in_bytes, int64_
   return sw_min(sw_ceil_div(sw_ceil_div(s->h.out, count), unit) * unit, s->h.out);
 }
 
-static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s) {
+/* With `as_bytes`, a dense layer's int8 values are not widened, but stored 128 higher. */
+static inline sw_band sw_band_of(const sw_conv_params *p, const sw_conv_shape *s, int as_bytes) {
   sw_band b;
   b.s = *s;
   b.width = (int32_t)sw_conv_reach(&s->w, s->w.out);
   b.element_bytes = p->x.element_bytes;
   b.channels = s->in_channels / s->groups * b.element_bytes;
-  b.growth = (s->depthwise ? 4 : 2) / b.element_bytes;
+  b.growth = as_bytes ? 1 : (s->depthwise ? 4 : 2) / b.element_bytes;
   const int64_t row = (int64_t)b.width * b.channels, row_bytes = row * s->d.taps * b.growth;
   b.rows = band_rows(s, row_bytes, (int64_t)s->w.out * s->group_out * b.element_bytes);
   b.count = sw_ceil_div(s->h.out, b.rows);
@@ -144,6 +145,14 @@ static inline void band_widen(const int8_t *x, int32_t count, int16_t *wide) {
     wide[i] = x[i];
 }
 
+static inline void band_raise(const int8_t *x, int32_t count, uint8_t *raised) {
+  int32_t i = 0;
+  for (; count - i >= 32; i += 32)
+    sw_store32(raised + i, _mm256_xor_si256(sw_load32(x + i), _mm256_set1_epi8(INT8_MIN)));
+  for (; i < count; ++i)
+    raised[i] = (uint8_t)(x[i] + 128);
+}
+
 /* It reads and writes into the slack. */
 static inline void band_pair(const int8_t *padded, int32_t count, int32_t partner,
                              int element_bytes, int16_t *wide) {
@@ -171,7 +180,7 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
   int8_t *const padded = (int8_t *)scratch + b->padded_at;
   for (int32_t kd = 0; kd < s->d.taps; ++kd) {
     const int32_t d = sw_conv_source(&s->d, od * s->d.stride + kd * s->d.dilation);
-    int16_t *wide = (int16_t *)(scratch + kd * b->in_rows * row * b->growth);
+    void *const wide = scratch + kd * b->in_rows * row * b->growth;
     const int8_t *narrow = padded;
     for (int32_t i = 0, taken; i < in_rows; i += taken) {
       const int32_t h = d < 0 ? -1 : sw_conv_source(&s->h, top + i);
@@ -196,6 +205,8 @@ static inline void sw_band_fill(const sw_band *b, const sw_conv_params *p, int32
       band_pair(padded, in_rows * row, (int32_t)b->partner, b->element_bytes, wide);
     else if (b->element_bytes == 2)
       memcpy(wide, narrow, (size_t)(in_rows * row));
+    else if (b->growth == 1)
+      band_raise(narrow, in_rows * row, wide);
     else
       band_widen(narrow, in_rows * row, wide);
   }

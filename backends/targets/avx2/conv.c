@@ -91,7 +91,7 @@ static void run_block(const job *j, int depthwise, const int32_t *pixels, int32_
 void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *memory) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
   char *const scratch = memory;
-  const sw_band b = sw_band_of(p, s);
+  const sw_band b = sw_band_of(p, s, 0);
   int32_t *pixels = (int32_t *)(scratch + b.pixels_at), *runs = (int32_t *)(scratch + b.runs_at);
   job j;
   sw_band_tables(&b, p->run, pixels, runs);
@@ -121,7 +121,7 @@ sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
   const int can_split = s->block == NARROW_BLOCK && s->runs * s->chunks <= MOST_WIDE_CHUNKS;
   if (!sw_conv_is_paired(p, s) || (sw_is_wide(&p->weight) && !can_split))
     return sw_decline();
-  const sw_band b = sw_band_of(p, s);
+  const sw_band b = sw_band_of(p, s, 0);
   sw_plan plan = sw_work(s->batch * s->d.out * b.count * s->groups * s->blocks,
                          (int64_t)sw_elements(&p->out) * (s->taps * s->group_in + 12) *
                              p->weight.element_bytes / 28);

@@ -1,5 +1,23 @@
-/* Whether this CPU can run the folder's kernels. It builds without their compiler flags.
- * Every CPU with these two has F16C as well, which older compilers cannot ask for. */
+/* Whether this CPU can run each set's kernels. It builds without their compiler flags. */
+#include <cpuid.h>
+
+/* Every CPU with these two has F16C as well, which older compilers cannot ask for. */
 int sw_cpu_has_avx2(void) {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+int sw_cpu_has_avx512(void) {
+  return sw_cpu_has_avx2() && __builtin_cpu_supports("avx512f") &&
+         __builtin_cpu_supports("avx512bw");
+}
+
+/* Nor can they ask for VNNI, so these read CPUID. The sets below them vouch for the system. */
+int sw_cpu_has_avx512_vnni(void) {
+  unsigned a, b, c, d;
+  return sw_cpu_has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c >> 11 & 1);
+}
+
+int sw_cpu_has_avx_vnni(void) {
+  unsigned a, b, c, d;
+  return sw_cpu_has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
 }

@@ -69,14 +69,20 @@ def _band_rows(h: Axis, w: Axis, in_bytes: int, out_bytes: int) -> int:
 def _convolution(arguments: Arguments) -> int | None:
     if not _is_paired(arguments):
         return None
-    x, (d, h, w), depthwise = arguments["x"], conv_axes(arguments), is_depthwise(arguments)
-    groups, _, runs, chunks, block, _ = arguments["weight"].shape
+    _, _, runs, chunks, block, _ = arguments["weight"].shape
     is_wide = arguments["weight"].dtype.itemsize == 2
     if is_wide and (block != C.NARROW_BLOCK or runs * chunks > C.MOST_WIDE_CHUNKS):
         return None
+    return _band_bytes(arguments)
+
+
+def _band_bytes(arguments: Arguments, as_bytes: bool = False) -> int:
+    x, (d, h, w), depthwise = arguments["x"], conv_axes(arguments), is_depthwise(arguments)
+    groups, _, runs, chunks, _, _ = arguments["weight"].shape
     pixel = x.shape[-1] // groups * x.dtype.itemsize
     out_pixel = arguments["out"].shape[-1] // groups * x.dtype.itemsize
-    row, growth = w.reach(w.out) * pixel, (4 if depthwise else 2) // x.dtype.itemsize
+    row = w.reach(w.out) * pixel
+    growth = 1 if as_bytes else (4 if depthwise else 2) // x.dtype.itemsize
     rows = _band_rows(h, w, row * d.taps * growth, w.out * out_pixel)
     last, plane = h if len(arguments.get("kernel", ())) == 1 else w, row * h.reach(rows)
     partner = last.dilation * pixel if depthwise and last.taps > 1 else 0
@@ -108,6 +114,30 @@ def _winograd(arguments: Arguments) -> int | None:
     filters, sums = 1024 * (channels // 2 + 1), 64 * (4 * across + C.OUTPUT_SLACK)
     padded = (2 * rows + 2) * (2 * across + 2) * channels + C.BAND_SLACK
     return filters + rows * across * patch + sums + padded
+
+
+def dot_kernels(name: str, lanes: int, panel: int, has_quads: bool) -> tuple[Kernel, ...]:
+    """The kernels of dots.h, for the set whose header has that name."""
+
+    def scratch(arguments: Arguments) -> int | None:
+        groups, blocks, runs, chunks, block, _ = arguments["weight"].shape
+        *pixels, channels = arguments["out"].shape
+        fits = block == C.WIDE_BLOCK or (block, blocks) == (lanes, 1)
+        if is_depthwise(arguments) or not fits or not _is_paired(arguments):
+            return None
+        quads = has_quads and is_int8(arguments)
+        is_winograds = not quads and "kernel" in arguments and _winograd(arguments) is not None
+        if math.prod(pixels) < C.LEAST_PANEL_PIXELS or is_winograds:
+            return None
+        steps = runs * _ceil_div(chunks, 2 if quads else 1)
+        weights: int = 4 * round_up(min(channels // groups, panel), lanes) * steps
+        return round_up(_band_bytes(arguments, quads), 64) + weights
+
+    header = FOLDER / f"{name}.h"
+    return tuple(
+        Kernel(op, FOLDER / source, scratch, symbol=f"sw_{op}_{name}", primitives=header)
+        for op, source in (("conv", "dots.h"), ("linear", "dots_linear.h"))
+    )
 
 
 def _one_row(arguments: Arguments) -> int | None:
