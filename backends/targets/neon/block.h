@@ -22,6 +22,8 @@ typedef struct {
   ptrdiff_t run_count, chunks, out_pitch, plane;
   /* Its first channel, how many exist, and whether any has a shift below 1. */
   int32_t first, channels, grows;
+  /* Whether it runs on the tiles of pairs.h. */
+  int32_t is_paired;
 } sw_block;
 
 SW_FOLDED void sw_block_bounds(sw_block *b, int32_t zero_point, int32_t low, int32_t high,
@@ -39,7 +41,7 @@ SW_FOLDED void sum_chunks(int32x4_t *sums, const int8_t *weight, int chunks, int
     const int8x16_t filters = vld1q_s8(weight + 16 * i);
     sums[i % vectors] = scheme == INT16
                             ? vpadalq_s16(sums[i % vectors], vreinterpretq_s16_s8(filters))
-                            : vdotq_s32(sums[i % vectors], filters, vdupq_n_s8(1));
+                            : sw_add_fours(sums[i % vectors], filters);
   }
 }
 

@@ -1,12 +1,19 @@
 /* Dense, grouped, depthwise and transposed convolution over up to three axes, in the scheme that
  * the including file defines as SCHEME. An item is one block of output channels over one band of
- * one phase: see band.h. */
+ * one phase: see band.h. A file that includes pairs.h first gets its tiles too. */
 #ifndef SW_NEON_CONV_H
 #define SW_NEON_CONV_H
 
 #include "filters.h"
 #include "padding.h"
 #include "tiles.h"
+
+#ifndef SW_HAS_PAIRS
+#define SW_HAS_PAIRS 0
+#define sw_pairs_bytes(band) 0
+#define sw_prepare_pairs(b, band, memory) 0
+#define sw_pair_tiles tiles
+#endif
 
 typedef void tiles_function(const sw_block *b, int32_t count, int8_t *out);
 
@@ -62,14 +69,15 @@ SW_FOLDED sw_plan plan_conv(const sw_layer *p) {
     return sw_decline();
   sw_band_init(&band, p, SCHEME);
   const int64_t terms = (int64_t)s->runs * s->chunks * s->depth;
-  if (!(band.gathers || reads_layout(p, s)) || band.bytes > INT32_MAX ||
+  const int64_t bytes = band.bytes + sw_pairs_bytes(&band);
+  if (!(band.gathers || reads_layout(p, s)) || bytes > INT32_MAX ||
       (SCHEME == INT16 && !s->depthwise && terms >= MOST_WIDE_TERMS))
     return sw_decline();
   const int64_t products = terms * (s->depthwise ? 2 : 1) << SCHEME;
   sw_plan plan = sw_work(band.phases * s->batch * s->d.out * band.count * s->groups * s->blocks,
                          (int64_t)s->batch * s->d.out * p->s.h.out * p->s.w.out * s->out_channels *
                              (products + 24) / 28);
-  plan.scratch_bytes = band.bytes;
+  plan.scratch_bytes = bytes;
   return plan;
 }
 
@@ -115,6 +123,8 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
         sw_gather_filters(b, band, p, memory + band->filters_at, SCHEME);
       if (SCHEME != INT8 && !s->depthwise && !is_alone(band))
         sw_add_split_bias(b, s->runs * s->chunks, block, SCHEME);
+      if (SW_HAS_PAIRS)
+        b->is_paired = sw_prepare_pairs(b, band, memory + band->bytes);
     }
     if (sw_has_quads(band, SCHEME))
       sw_band_quads(band, x + first, memory, b->pixels[count - 1] + b->runs[b->run_count - 1]);
@@ -122,6 +132,8 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
       b->x = x + first * bytes;
     if (SW_UNLIKELY(band->gathers))
       tiles_by_row(p, band, b, count, out + first * bytes);
+    else if (SW_HAS_PAIRS && b->is_paired)
+      sw_pair_tiles(b, count, out + first * bytes);
     else
       tiles(b, count, out + first * bytes);
   }

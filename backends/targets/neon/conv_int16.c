@@ -1,5 +1,7 @@
 /* Convolution and linear layers with int16 activations and weights. */
 #define SCHEME INT16
+#include "needs_dotprod.h"
+
 #include "conv.h"
 
 DEFINE_KERNEL(conv, sw_conv_int16_neon)

@@ -1,8 +1,3 @@
-/* Whether this CPU can run the folder's kernels. It builds without their compiler flags. */
-#ifdef __linux__
-#include <sys/auxv.h>
+#include "cpu.h"
 
-int sw_cpu_has_neon(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
-#else
-int sw_cpu_has_neon(void) { return 0; }
-#endif
+int sw_cpu_has_neon(void) { return SW_HAS_DOTPROD; }

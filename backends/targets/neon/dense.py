@@ -46,8 +46,8 @@ def _has_widths(arguments: Arguments, widths: tuple[int, int], names: tuple[str,
     return tuple(each.dtype.itemsize for each in tensors) == widths and not is_empty
 
 
-def _convolution(widths: tuple[int, int], arguments: Arguments) -> int | None:
-    """As `sw_band_init` works it out."""
+def _convolution(widths: tuple[int, int], repacks: bool, arguments: Arguments) -> int | None:
+    """As `sw_band_init` works it out, and for a kernel that `repacks`, `sw_pairs_bytes`."""
     rank, in_channels = len(arguments.get("kernel", ())), arguments["x"].shape[-1]
     if not _has_widths(arguments, widths, ("x", "weight")) or arguments["weight_offset"]:
         return None
@@ -95,6 +95,9 @@ def _convolution(widths: tuple[int, int], arguments: Arguments) -> int | None:
     if has_quads:
         tap_pitch = (w.dilation if w.taps > 1 else h.dilation * width) * channels
         size += -(-area // quad_stride) * C.DEPTH * block + 3 * tap_pitch
+    is_paired = block == C.WIDE_BLOCK and rows * w.out >= C.LEAST_PAIRED_PIXELS
+    if repacks and is_paired and not (depthwise or gathers):
+        size += runs * round_up(chunks, 2) * C.DEPTH * block + C.PAIRS_ALIGNMENT
     return size if size <= INT32_MAX else None
 
 
@@ -123,19 +126,39 @@ def _pool(arguments: Arguments) -> int | None:
     return 0 if all(arguments["out"].shape) else None
 
 
-KERNELS = (
-    *(
+def convolutions(variant: str, suffix: str, *, repacks: bool = False) -> list[Kernel]:
+    """Of one scheme, from the folder `variant`."""
+    widths = _SCHEMES[suffix]
+    return [
         Kernel(
             op,
-            FOLDER / f"conv{suffix}.c",
-            partial(_convolution, widths),
-            symbol=f"sw_{op}{suffix}_neon",
+            FOLDER / variant / f"conv{suffix}.c",
+            partial(_convolution, widths, repacks),
+            symbol=symbol(op + suffix, variant),
             wide_weights=widths[1] > 1,
         )
-        for suffix, widths in _SCHEMES.items()
         for op in ("conv", "linear")
-    ),
-    Kernel("matmul", FOLDER / "matmul.c", partial(_matmul, 1)),
-    Kernel("matmul", FOLDER / "matmul_int16.c", partial(_matmul, 2)),
-    *(Kernel(op, FOLDER / f"{op}.c", _pool) for op in ("max_pool", "avg_pool")),
-)
+    ]
+
+
+def products(variant: str) -> list[Kernel]:
+    """The kernels here that multiply bytes, from the folder `variant`."""
+    return [
+        *(each for suffix in _SCHEMES for each in convolutions(variant, suffix)),
+        *(
+            Kernel(
+                "matmul",
+                FOLDER / variant / f"{name}.c",
+                partial(_matmul, width),
+                symbol=symbol(name, variant),
+            )
+            for name, width in (("matmul", 1), ("matmul_int16", 2))
+        ),
+    ]
+
+
+def symbol(name: str, variant: str) -> str:
+    return f"sw_{name}_neon_{variant}".rstrip("_")
+
+
+POOLS = tuple(Kernel(op, FOLDER / f"{op}.c", _pool) for op in ("max_pool", "avg_pool"))

@@ -1,3 +1,5 @@
+#include "needs_dotprod.h"
+
 #include "matmul.h"
 
 sw_plan sw_matmul_neon_plan(const sw_matmul_params *p) { return plan_matmul(p, INT8); }

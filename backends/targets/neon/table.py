@@ -1,5 +1,7 @@
 """Its kernels, best first, each with the calls that it takes and its scratch."""
 
+from dataclasses import replace
+
 from stagewise.backends.targets import movement
 from stagewise.backends.targets.calls import any_sums
 from stagewise.backends.targets.declaration import Arguments, Kernel
@@ -15,11 +17,25 @@ def _reduce(arguments: Arguments) -> int | None:
     return None if is_short else any_sums(arguments)
 
 
-KERNELS = (
-    *dense.KERNELS,
+def _kernels(variant: str) -> tuple[Kernel, ...]:
+    """Only those that multiply bytes differ from one instruction set to another."""
+    recurrent = replace(
+        recurrent_kernel(FOLDER, saturates=True),
+        source=FOLDER / variant / "recurrent.c",
+        symbol=dense.symbol("recurrent", variant),
+    )
+    return (*dense.products(variant), recurrent, *_SHARED)
+
+
+_SHARED = (
+    *dense.POOLS,
     Kernel("reduce", FOLDER / "reduce.c", _reduce),
-    recurrent_kernel(FOLDER, saturates=True),
     *lane_kernels(FOLDER),
     *movement.host_moves(FOLDER),
     *movement.resizes(FOLDER),
+)
+PLAIN, DOTPROD = _kernels("plain"), _kernels("")
+I8MM = (
+    *dense.convolutions("i8mm", "", repacks=True),
+    *(each for each in DOTPROD if each.source.name != "conv.c"),
 )

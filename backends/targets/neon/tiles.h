@@ -37,24 +37,31 @@ SW_FOLDED int8x16x2_t load_filters(const int8_t *weight, sw_scheme scheme) {
   return filters;
 }
 
+/* Four values, then zeros. */
+SW_FOLDED int8x16_t sw_load_chunk(const int8_t *from) {
+  int32_t four;
+  memcpy(&four, from, sizeof four);
+  return vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
+}
+
 /* A macro, since the lane must be a literal. */
 #define CHUNK_ON_LANE(lane)                                                                        \
   UNROLLED for (int v = 0; v < vectors; v += 2, weight += 32) {                                    \
     const int8x16x2_t filters = load_filters(weight, scheme);                                      \
     UNROLLED for (int i = 0, count = vectors > 1 ? 2 * rows : rows; i < count; ++i) {              \
       int32x4_t *sum = &sums[i % rows * vectors + v + i / rows];                                   \
-      *sum = vdotq_laneq_s32(*sum, filters.val[i / rows], values[i % rows], lane);                 \
+      *sum = sw_dot_lane(*sum, filters.val[i / rows], values[i % rows], lane);                     \
     }                                                                                              \
     UNROLLED for (int i = 0, count = kind == SW_DENSE_ALONE ? 2 : 0; i < count; ++i) {             \
       int32x4_t *sum = &sums[WEIGHT_SUMS + v + i];                                                 \
-      *sum = vdotq_s32(*sum, filters.val[i], vdupq_n_s8(1));                                       \
+      *sum = sw_add_fours(*sum, filters.val[i]);                                                   \
     }                                                                                              \
   }
 
 /* Each split weight lacks 128. The sums after the tile's own gather minus that share of a row's. */
 SW_FOLDED void add_values(int32x4_t *sums, const int8x16_t *values, int rows, sw_scheme scheme) {
   UNROLLED for (int r = 0, count = scheme == INT16 ? rows : 0; r < count; ++r) {
-    sums[TILE_SUMS + r] = vdotq_s32(sums[TILE_SUMS + r], values[r], vdupq_n_s8(INT8_MIN));
+    sums[TILE_SUMS + r] = sw_dot(sums[TILE_SUMS + r], values[r], vdupq_n_s8(INT8_MIN));
   }
 }
 
@@ -63,11 +70,7 @@ SW_FOLDED const int8_t *dense_chunk(int32x4_t *sums, const int8_t *const *x, ptr
                                     const int8_t *weight, int rows, int vectors, sw_tile_kind kind,
                                     sw_scheme scheme) {
   int8x16_t values[TILE_ROWS];
-  UNROLLED for (int r = 0; r < rows; ++r) {
-    int32_t four;
-    memcpy(&four, x[r] + at, sizeof four);
-    values[r] = vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
-  }
+  UNROLLED for (int r = 0; r < rows; ++r) { values[r] = sw_load_chunk(x[r] + at); }
   add_values(sums, values, rows, scheme);
   CHUNK_ON_LANE(0)
   return weight;
@@ -104,7 +107,7 @@ SW_FOLDED const int8_t *depthwise_chunk(int32x4_t *sums, const int8_t *const *x,
                                         const int8_t *weight, int rows, int vectors) {
   UNROLLED for (int i = 0; i < rows * vectors; ++i) {
     const int within = i % vectors * 16;
-    sums[i] = vdotq_s32(sums[i], vld1q_s8(weight + within), vld1q_s8(x[i / vectors] + at + within));
+    sums[i] = sw_dot(sums[i], vld1q_s8(weight + within), vld1q_s8(x[i / vectors] + at + within));
   }
   return weight + 16 * vectors;
 }

@@ -2,13 +2,12 @@
 #ifndef SW_NEON_VECTORS_H
 #define SW_NEON_VECTORS_H
 
-#if !defined(__aarch64__) || !defined(__ARM_FEATURE_DOTPROD)
-#error "These kernels need AArch64's dot products: build with -march=armv8.2-a+dotprod."
+#ifndef __aarch64__
+#error "These kernels need AArch64."
 #endif
 
-#include "sw_hints.h"
+#include "dots.h"
 #include "sw_math.h"
-#include <arm_neon.h>
 
 #define SW_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 /* An array of vectors stays in registers only if every loop over it is unrolled. GCC ignores
@@ -71,7 +70,7 @@ SW_FOLDED void sw_copy_over(int8_t *to, const int8_t *from, ptrdiff_t count, con
 static inline int32_t sw_sum_row(const int8_t *x, int32_t count) {
   int32x4_t sums = vdupq_n_s32(0);
   for (; count >= 16; count -= 16, x += 16)
-    sums = vdotq_s32(sums, vld1q_s8(x), vdupq_n_s8(1));
+    sums = sw_add_fours(sums, vld1q_s8(x));
   int32_t total = vaddvq_s32(sums);
   while (count-- > 0)
     total += *x++;

@@ -6,7 +6,9 @@ from stagewise.backends.emulation.emulator import check_emulated
 from stagewise.backends.emulation.toolchain import find_compiler
 from stagewise.backends.targets import TARGETS
 
-DEVICES = [name for name, target in TARGETS.items() if target.board]
+#: They share most of `neon`'s kernels, so test_neon_sets.py sweeps only the others.
+NEON_VARIANTS = ["neon-plain", "neon-i8mm"]
+DEVICES = [name for name, target in TARGETS.items() if target.board and name not in NEON_VARIANTS]
 
 
 def require(target):

@@ -17,6 +17,7 @@ from runtime_tests.backends.strategies import in_order, kernel_call
 from runtime_tests.support import missing
 from stagewise.backends.emulation import toolchain
 from stagewise.backends.firmware.schedule import Schedule
+from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime import build as host_build
 from stagewise.backends.targets import TARGETS
@@ -28,7 +29,7 @@ GCC = "aarch64-linux-gnu-gcc"
 THINNING = 3
 #: Other targets' layouts, and ones that differ from NEON's in a single parameter.
 FOREIGN = [
-    *(each for each in TARGETS.values() if each is not NEON),
+    *(each for each in TARGETS.values() if each.layout is not NEON.layout),
     *(
         replace(NEON, layout=lambda layer, layout=layout: layout)
         for layout in (Layout(32, 4), Layout(16, 4, run_taps=1), Layout(16, 4, weight_offset=128))
@@ -66,29 +67,36 @@ def run(program, cpu, given=b""):
     return (folder / "out").read_bytes()
 
 
-def test_only_a_cpu_with_dot_products_is_usable(tmp_path):
+def test_each_set_is_usable_only_on_a_cpu_that_has_it(tmp_path):
     main = """
-        #include <unistd.h>
-        int sw_cpu_has_neon(void);
-        int main(void) { return write(1, sw_cpu_has_neon() ? "1" : "0", 1) != 1; }
+        #include <stdio.h>
+        int sw_cpu_has_neon(void), sw_cpu_has_neon_i8mm(void);
+        int main(void) { return printf("%d%d", sw_cpu_has_neon(), sw_cpu_has_neon_i8mm()) != 2; }
     """
-    program = build(tmp_path, {"main.c": main, "cpu.c": NEON.host.probe.read_text()})
-    assert run(program, "cortex-a76") == b"1"
-    assert run(program, "cortex-a53") == b"0"
+    sources = Sources([])
+    for name in ("neon", "neon-i8mm"):
+        sources.add(TARGETS[name].host.probe, f"{name}.c")
+    program = build(tmp_path, {"main.c": main, **sources.files})
+    found = [run(program, cpu) for cpu in ("cortex-a72", "cortex-a76", "max")]
+    assert found == [b"00", b"10", b"11"]
 
 
-def as_on_a_host(source, placed):
+def own_kernels(target):
+    return [each for each in target.kernels if target is NEON or each not in NEON.kernels]
+
+
+def as_on_a_host(source, placed, machine):
     """Moves each tensor to the end of a page, and has each call's plan confirm Python's choice."""
     kernels = {each.kernel.symbol: each.kernel for each in placed}
 
     def call(found):
         kernel = kernels[found[1]]
-        offered = OPS[kernel.op].candidates(NEON.kernels)
+        offered = OPS[kernel.op].candidates(machine.kernels)
         checks = "(void)scratch; " + "".join(
             f"EXPECT({each.symbol}_plan(&p).items < 0); "
             for each in offered[: offered.index(kernel)]
         )
-        if kernel not in NEON.kernels:
+        if kernel not in machine.kernels:
             return f"  {checks}"
         parameters = OPS[kernel.op].kernel.parameters
         names = [x.name for x in parameters if x.kind == "Tensor" and not x.is_list]
@@ -117,27 +125,30 @@ def empty_inputs():
 
 
 @pytest.mark.slow
-def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(tmp_path):
-    sweep, foreign = Sweep(NEON), itertools.cycle(FOREIGN)
-    for kernel in NEON.kernels:
-        op = OPS[kernel.op]
+@pytest.mark.parametrize(
+    ("name", "cpu"), [("neon", "cortex-a76"), ("neon-plain", "cortex-a72"), ("neon-i8mm", "max")]
+)
+def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(name, cpu, tmp_path):
+    machine = TARGETS[name]
+    sweep, foreign = Sweep(machine), itertools.cycle(FOREIGN)
+    for op in map(OPS.get, dict.fromkeys(each.op for each in own_kernels(machine))):
         for strategy in strategies(op.name, "neon"):
             for arguments, logical in examples(op.name, strategy)[::THINNING]:
                 for target in [NEON, next(foreign)] if op.lowering else [NEON]:
                     packed, expected = kernel_call(op, arguments, logical, target)
                     sweep.add(op, packed, expected.contiguous(), overlapping=False)
-    for name, arguments in empty_inputs():
-        op = OPS[name]
+    for op_name, arguments in empty_inputs():
+        op = OPS[op_name]
         expected = op.logical.overload(*in_order(op.logical, arguments))
         sweep.add(op, arguments, expected, overlapping=False)
     schedule = Schedule([each.instruction for each in sweep.placed], [], [], [], sweep.end)
-    files = QuicklyBuilt(schedule, NEON, sweep.placed, sweep.end, ((), ())).sources("model")
-    files["model.c"] = as_on_a_host(files["model.c"], sweep.placed)
+    files = QuicklyBuilt(schedule, machine, sweep.placed, sweep.end, ((), ())).sources("model")
+    files["model.c"] = as_on_a_host(files["model.c"], sweep.placed, machine)
     files["neon_host.h"] = Path(__file__).with_name("neon_host.h").read_text()
     arena = bytearray(sweep.end)
     for start, data in sweep.writes:
         arena[start : start + len(data)] = data
-    actual = run(build(tmp_path, files, *NEON.host.flags), "cortex-a76", arena)
+    actual = run(build(tmp_path, files, *machine.host.flags), cpu, arena)
     for each, (start, data) in zip(sweep.placed, sweep.results, strict=True):
-        is_right = each.kernel not in NEON.kernels or actual[start : start + len(data)] == data
+        is_right = each.kernel not in machine.kernels or actual[start : start + len(data)] == data
         assert is_right, f"wrong result of {each.kernel.symbol}({each.instruction.arguments})"

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 import runtime_tests.backends.float_strategies
 import runtime_tests.backends.sequence_strategies  # noqa: F401
 from runtime_tests.backends.firmware.dense_cortex_m4 import DENSE
-from runtime_tests.backends.firmware.devices import DEVICES, require
+from runtime_tests.backends.firmware.devices import DEVICES, NEON_VARIANTS, require
 from runtime_tests.backends.firmware.extra_depthwise import DEPTHWISE
 from runtime_tests.backends.firmware.extra_pools import POOLS
 from runtime_tests.backends.lane_strategies import LANES
@@ -53,6 +53,7 @@ def examples(name, strategy):
 
 def strategies(name, target):
     """The shared one, and any that aims at the paths of this target's kernels."""
+    target = "neon" if target in NEON_VARIANTS else target
     module = f"runtime_tests.backends.firmware.extra_{target.replace('-', '_')}"
     extra = importlib.import_module(module).EXTRA if importlib.util.find_spec(module) else {}
     dense = DENSE if target == "cortex-m4" else {}

@@ -1,0 +1,6 @@
+/* Convolution and linear layers with int16 activations and int8 weights. */
+#define SCHEME INT16X8
+#include "../conv.h"
+
+DEFINE_KERNEL(conv, sw_conv_int16x8_neon_plain)
+DEFINE_KERNEL(linear, sw_linear_int16x8_neon_plain)

@@ -1,0 +1,106 @@
+"""Plain NEON and i8mm: the kernels that differ from `neon`'s, and which set a host takes."""
+
+import platform
+import re
+
+import pytest
+import torch
+
+from runtime_tests.backends.firmware.devices import NEON_VARIANTS, require
+from runtime_tests.backends.firmware.test_costs import classified
+from runtime_tests.backends.firmware.test_neon_host import own_kernels
+from runtime_tests.backends.firmware.test_sweep import Sweep, run_sweep
+from runtime_tests.backends.strategies import in_order, kernel_call
+from stagewise.backends.emulation import toolchain
+from stagewise.backends.ops import OPS
+from stagewise.backends.runtime.generate import host_files
+from stagewise.backends.targets import TARGETS, host_targets, resolve_target
+from stagewise.backends.targets.neon import cpu
+
+
+def library_for(machine):
+    """Its files, and the flags that each of the targets' own is built with."""
+    files, parts = host_files(host_targets(machine))
+    return files, {name: each for part in parts for name, each in part.files.items()}
+
+
+@pytest.mark.parametrize("machine", ["aarch64", "arm64"])
+def test_a_host_tries_the_best_set_first_and_builds_shared_kernels_for_any_cpu(machine):
+    files, flags = library_for(machine)
+    offered = re.findall(r'\{(.+), false, "(sw_conv_neon\w*)"', files["registration.cpp"])
+    assert offered == [
+        ("sw_cpu_has_neon_i8mm() != 0", "sw_conv_neon_i8mm"),
+        ("sw_cpu_has_neon() != 0", "sw_conv_neon"),
+        ("true", "sw_conv_neon_plain"),
+    ]
+    sources = {each.symbol.removeprefix("sw_") + ".c" for each in TARGETS["neon-plain"].kernels}
+    assert {flags[name] for name in sources & set(flags)} == {("-march=armv8-a",)}
+    assert flags["conv_int16_neon.c"] == TARGETS["neon"].host.flags
+
+
+@pytest.mark.parametrize(
+    ("features", "name"),
+    [([], "neon-plain"), (["FEAT_DotProd"], "neon"), (["FEAT_DotProd", "FEAT_I8MM"], "neon-i8mm")],
+)
+def test_host_is_the_best_set_that_the_cpu_has(features, name, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(cpu, "_has", lambda entry, bit, feature: feature in features)
+    assert resolve_target("host").name == name
+
+
+@pytest.mark.slow
+def test_a_macs_kernels_and_probes_compile_and_link(tmp_path):
+    """Unoptimized, which is much sooner."""
+    require("neon")
+    files, flags = library_for("arm64")
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    zig = [*toolchain.find_compiler("neon").command, "-target", "aarch64-macos"]
+    strict = ["-std=c99", "-O0", "-fno-sanitize=undefined", "-Wall", "-Wextra", "-Werror"]
+    names = ["cpu_neon.c", "cpu_neon_i8mm.c", "conv_neon_i8mm.c", "recurrent_neon.c"]
+    for name in names:
+        core = "apple_m2" if flags[name] else "generic"
+        toolchain._run([*zig, f"-mcpu={core}", *strict, "-c", name, "-o", f"{name}.o"], tmp_path)
+    link = ["-shared", "-Wl,-undefined,error", "-o", "kernels.dylib"]
+    toolchain._run([*zig, *link, *(f"{name}.o" for name in names)], tmp_path)
+    library = (tmp_path / "kernels.dylib").read_bytes()
+    assert b"hw.optional.arm.FEAT_DotProd" in library and b"hw.optional.arm.FEAT_I8MM" in library
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NEON_VARIANTS)
+def test_a_sets_own_kernels_match_the_reference(target):
+    kernels = own_kernels(TARGETS[target])
+    ran = run_sweep(dict.fromkeys(each.op for each in kernels), target)
+    assert ran >= {each.symbol for each in kernels}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NEON_VARIANTS)
+def test_the_greatest_products_are_exact_at_every_end_of_a_run_and_a_tile(target):
+    """Two products of -128 by -128 overflow an int16."""
+    require(target)
+    sweep, op = Sweep(TARGETS[target]), OPS["linear"]
+    for rows, inputs in enumerate(range(4, 33, 4), start=7):
+        for weight in (-128, -127, 127):
+            arguments = {
+                "x": torch.full((rows, inputs), -128, dtype=torch.int8),
+                "weight": torch.full((16, inputs), weight, dtype=torch.int8),
+                "bias": torch.arange(16, dtype=torch.int32) + 128 * weight * inputs,
+                "multiplier": torch.full((16,), 2**30, dtype=torch.int32),
+                "shift": torch.zeros(16, dtype=torch.int8),
+                **{"x_zero_point": 0, "out_zero_point": 0, "low": -128, "high": 127},
+            }
+            logical = op.logical.overload(*in_order(op.logical, arguments))
+            assert 0 <= logical.min() < logical.max() < 127
+            sweep.add(op, *kernel_call(op, arguments, logical, sweep.target), overlapping=False)
+    assert sweep.kernels == {f"sw_linear_{sweep.target.identifier}"}
+    sweep.check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "most"), [("neon-plain", 2.5), ("neon-i8mm", 0.75)])
+def test_instructions_beside_those_of_the_dot_products(target, most):
+    require(target)
+    own, usual = (classified(each, "resnet8").instructions for each in (target, "neon"))
+    assert own <= most * usual
