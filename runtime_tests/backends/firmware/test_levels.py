@@ -4,13 +4,13 @@ Cortex-M's."""
 import pytest
 
 from runtime_tests.backends.firmware.builds import CLANG
-from runtime_tests.backends.firmware.devices import require
+from runtime_tests.backends.firmware.devices import NEON_VARIANTS, require
 from runtime_tests.backends.firmware.test_sweep import sweeps_of
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("level", ["-O0", "-Os"])
-@pytest.mark.parametrize("target", ["neon", "hexagon"])
+@pytest.mark.parametrize("target", ["neon", *NEON_VARIANTS, "hexagon"])
 def test_layers_build_without_warnings_and_match_the_reference(target, level):
     require(target)
     (sweep,) = sweeps_of(["conv", "matmul"], target, thinning=12)
