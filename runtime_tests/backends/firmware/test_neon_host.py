@@ -131,13 +131,14 @@ def empty_inputs():
 def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(name, cpu, tmp_path):
     machine = TARGETS[name]
     sweep, foreign = Sweep(machine), itertools.cycle(FOREIGN)
-    for op in map(OPS.get, dict.fromkeys(each.op for each in own_kernels(machine))):
+    ops = [each.op for each in own_kernels(machine)]
+    for op in map(OPS.get, ops):
         for strategy in strategies(op.name, "neon"):
             for arguments, logical in examples(op.name, strategy)[::THINNING]:
                 for target in [NEON, next(foreign)] if op.lowering else [NEON]:
                     packed, expected = kernel_call(op, arguments, logical, target)
                     sweep.add(op, packed, expected.contiguous(), overlapping=False)
-    for op_name, arguments in empty_inputs():
+    for op_name, arguments in (each for each in empty_inputs() if each[0] in ops):
         op = OPS[op_name]
         expected = op.logical.overload(*in_order(op.logical, arguments))
         sweep.add(op, arguments, expected, overlapping=False)
