@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchao.quantization.pt2e import ObserverBase
 
 from stagewise.backends.support.arithmetic import INT8_MAX, INT8_MIN, INT16_MAX, WeightType
 from stagewise.compiler.annotate.channels import Channels
+from stagewise.compiler.annotate.histogram import BINS, bin_centres, count_bins
 
 #: Scales stay above this, so that the product of two is a normal float32.
 LEAST_SCALE = 2.0**-60
@@ -22,7 +24,6 @@ LEAST_SCALE = 2.0**-60
 _IDLE_SCALE = 2.0**-12
 _STEPS = INT8_MAX - INT8_MIN
 
-_BINS = 4096
 #: Samples are outliers when their peak is this many times that of all the others...
 _OUTLIER_RATIO = 3.0
 #: ...and they are at most this share of the samples, or just one of at least so many.
@@ -68,12 +69,15 @@ class _Octave:
     samples: int
     low: float
     high: float
-    counts: Tensor
+    counts: np.ndarray
     channels: dict[tuple[int, int], Channels]
 
     @property
     def peak(self) -> float:
         return max(-self.low, self.high)
+
+
+_EMPTY_OCTAVE = _Octave(0, 0.0, 0.0, np.zeros(BINS), {})
 
 
 def _clipping(values: Tensor, counts: Tensor, most: float, bound: float) -> tuple[Tensor, Tensor]:
@@ -150,18 +154,14 @@ class RangeObserver(ObserverBase):
         if max(-low, high) < LEAST_SCALE:
             return
         exponent = math.frexp(max(-low, high))[1]
-        counts = torch.zeros(_BINS, dtype=torch.float64)
+        octave = self._octaves.get(exponent, _EMPTY_OCTAVE)
         # A view of a tensor holds no further values.
-        for tensor in {(x.data_ptr(), x.numel()): x for x in tensors}.values():
-            counts += torch.histc(tensor * 2.0**-exponent, _BINS, -1, 1)
-            counts[_BINS // 2] -= tensor.numel() - int(tensor.count_nonzero())
-        octave = self._octaves.get(exponent, _Octave(0, 0.0, 0.0, torch.zeros(()), {}))
+        distinct = {(x.data_ptr(), x.numel()): x for x in tensors}.values()
+        counts = sum((count_bins(x, exponent) for x in distinct), octave.counts)
         channels = {(call, axis): Channels.of(tensors[call], axis) for call, axis in self.described}
         channels |= {key: earlier + channels[key] for key, earlier in octave.channels.items()}
         low, high = min(octave.low, low), max(octave.high, high)
-        self._octaves[exponent] = _Octave(
-            octave.samples + 1, low, high, octave.counts + counts, channels
-        )
+        self._octaves[exponent] = _Octave(octave.samples + 1, low, high, counts, channels)
 
     def channels(self, call: int, axis: int) -> Channels | None:
         """Over the typical samples."""
@@ -202,10 +202,9 @@ class RangeObserver(ObserverBase):
     def _histogram(self) -> tuple[Tensor, Tensor]:
         """The middle of each bin that has values, and their number."""
         octaves = self._typical_octaves()
-        centres = (torch.arange(_BINS, dtype=torch.float64) + 0.5) * (2 / _BINS) - 1
-        counts = torch.cat([octave.counts for octave in octaves.values()])
-        values = torch.cat([centres * 2.0**exponent for exponent in octaves])
-        return values[counts > 0], counts[counts > 0]
+        counts = np.concatenate([octave.counts for octave in octaves.values()])
+        values = np.concatenate([bin_centres(exponent) for exponent in octaves])
+        return torch.tensor(values[counts > 0]), torch.tensor(counts[counts > 0])
 
     def widest_gap(self) -> tuple[float, float]:
         """The ends of the longest stretch with no value in it, and not zero either."""

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import stagewise.compiler as sw
 from runtime_tests.support import CURES, Apply, assert_identical, plain, trained
+from stagewise.compiler.annotate.histogram import BINS, bin_centres, count_bins
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.tools.noise import sqnr
 
@@ -107,6 +108,17 @@ def test_an_outlying_sample_costs_no_accuracy(decomposed, spoil):
     assert sqnr(decomposed.module(x), converted.module(x)) > clean - 1 > 30
     kept = sw.convert(annotated, skip={"drop_outliers"})
     assert sqnr(decomposed.module(data), kept.module(data)) > 20
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("exponent", [-59, 0, 3, 127])
+def test_the_bins_are_those_of_histc_without_the_zeros(dtype, exponent):
+    edges = torch.linspace(-1, 1, BINS + 1, dtype=dtype)
+    near = [edges.nextafter(edges * 0), edges[1:-1], torch.rand(BINS, dtype=dtype) * 2 - 1]
+    unit = torch.cat(near).reshape(-1, 2).T
+    counts = count_bins(unit * 2.0**exponent, exponent)
+    assert counts.tolist() == torch.histc(unit[unit != 0], BINS, -1, 1).tolist()
+    assert (count_bins(torch.tensor(bin_centres(exponent), dtype=dtype), exponent) == 1).all()
 
 
 def test_a_peak_in_every_sample_is_not_an_outlier():
