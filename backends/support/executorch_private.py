@@ -5,11 +5,19 @@ Imports are local, since running a file should not pay for importing the exporte
 
 import copy
 import functools
+import operator
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
+import torch
+from torch.fx import Node
+
 from stagewise.backends.support import torch_private
+from stagewise.backends.support.fake_values import fake_value
 from stagewise.backends.support.quiet import native_lines_dropped
+
+aten = torch.ops.aten
 
 
 @functools.cache
@@ -31,6 +39,44 @@ def reset_thread_pool(count: int) -> None:
         portable_lib._unsafe_reset_threadpool(count)
 
 
+def _aten_passes() -> list[type]:
+    """Those that trace the graph again, and change only calls that `_is_final` refuses."""
+    from executorch.exir import passes
+    from executorch.exir.passes.legalize_portable_dim_order_pass import LegalizePortableDimOrderPass
+    from executorch.exir.passes.remove_mixed_type_operators import RemoveMixedTypeOperators
+    from torch._export.passes import ReplaceViewOpsWithViewCopyOpsPass
+
+    return [
+        ReplaceViewOpsWithViewCopyOpsPass,
+        passes.NormalizeTransposePass,
+        passes.ReplaceBrokenOpsWithFunctionalOpsPass,
+        passes.ScalarToTensorPass,
+        passes.SymToTensorPass,
+        RemoveMixedTypeOperators,
+        passes.MemoryFormatOpsPass,
+        LegalizePortableDimOrderPass,
+    ]
+
+
+def _is_final(node: Node) -> bool:
+    """Whether it is an input, a result, or a call of `view_copy` or of one of Stagewise's ops with
+    no number in a tensor's place."""
+    if node.op in ("placeholder", "output") or node.target is operator.getitem:
+        return True
+    schema = torch_private.schema(node.target)
+    if schema is None or not schema.name.startswith(("stagewise::", "aten::view_copy")):
+        return False
+    given = dict(zip((x.name for x in schema.arguments), node.args, strict=False)) | node.kwargs
+    tensors = (given.get(x.name) for x in schema.arguments if isinstance(x.type, torch.TensorType))
+    return all(isinstance(x, Node) and isinstance(fake_value(x), torch.Tensor) for x in tensors)
+
+
+def _idle_passes_skipped() -> AbstractContextManager[None]:
+    return torch_private.passes_skipped(
+        _aten_passes(), lambda module: all(map(_is_final, module.graph.nodes))
+    )
+
+
 def to_edge(program: Any, *, is_core: bool) -> Any:
     """A program that is core ATen already skips decomposition, which is most of the time."""
     from executorch import exir
@@ -39,12 +85,20 @@ def to_edge(program: Any, *, is_core: bool) -> Any:
     # Its verifier knows only ExecuTorch's own ops; `lower` checks the runtime's list instead.
     config = exir.EdgeCompileConfig(_check_ir_validity=False)
     if is_core:
-        return exir.EdgeProgramManager(_generate_edge_program(config, program), None, config)
+        # ExecuTorch would trace the graph again to do this.
+        for node in program.graph.find_nodes(op="call_function", target=aten.view.default):
+            node.target = aten.view_copy.default
+        with _idle_passes_skipped(), torch_private.code_generation_deferred():
+            return exir.EdgeProgramManager(_generate_edge_program(config, program), None, config)
     return exir.to_edge(program, compile_config=config)
 
 
 def to_executorch(edge: Any, config: Any) -> Any:
-    with torch_private.signature_lookups_cached():
+    with (
+        torch_private.signature_lookups_cached(),
+        _idle_passes_skipped(),
+        torch_private.code_generation_deferred(),
+    ):
         # It changes the program that it is given.
         return copy.deepcopy(edge).to_executorch(config)
 

@@ -20,7 +20,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode as detect_fake_mode
 from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 from torch.utils import _python_dispatch, _pytree
 
@@ -33,6 +33,7 @@ TorchDispatchMode = _python_dispatch.TorchDispatchMode
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_RECOMPILE = GraphModule.recompile
 
 
 # Ops and tensors
@@ -91,6 +92,14 @@ def address(tensor_or_storage: Any) -> int:
 def add_buffer(module: nn.Module, name: str, tensor: Tensor) -> None:
     """Unlike `register_buffer`, it runs none of the user's code, such as a `__getattr__`."""
     module._buffers[name] = tensor
+
+
+def fake_like(mode: FakeTensorMode, tensor: Tensor) -> Tensor:
+    """With static sizes. `from_tensor` takes ten times as long, to mirror views and storages."""
+    if tensor.layout != torch.strided or tensor.storage_offset() or not tensor.is_contiguous():
+        return mode.from_tensor(tensor.detach(), static_shapes=True)
+    empty = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    return FakeTensor(mode, empty, tensor.device)
 
 
 @contextmanager
@@ -289,6 +298,39 @@ def signature_lookups_cached() -> Iterator[None]:
         for kind in ("buffers", "parameters", "lifted_tensor_constants"):
             name = f"inputs_to_{kind}"
             stack.enter_context(_replaced(ExportGraphSignature, name, cached(name)))
+        yield
+
+
+def code_generation_deferred() -> AbstractContextManager[None]:
+    """A module writes its Python when it is first called. Every fx pass has it written anew, for
+    a module that only the next pass reads. Call `recompile` afterwards on one that is kept."""
+
+    def first_call(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        _RECOMPILE(module)
+        return module.forward(*args, **kwargs)
+
+    def defer(module: GraphModule) -> None:
+        if isinstance(codegen := module.graph._codegen, _PyTreeCodeGen):
+            _, module._in_spec, module._out_spec = codegen.pytree_info
+        type(module).forward = first_call  # Each module has a class of its own.
+
+    return _replaced(GraphModule, "recompile", defer)
+
+
+@contextmanager
+def passes_skipped(kinds: Sequence[Any], is_idle: Callable[[Any], bool]) -> Iterator[None]:
+    """These classes of fx pass leave a module as it is if `is_idle(module)`. An export pass traces
+    the whole graph again, even if it changes no node."""
+    from torch.fx.passes.infra.pass_base import PassResult
+
+    def guarded(call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda self, module: (
+            PassResult(module, False) if is_idle(module) else call(self, module)
+        )
+
+    with ExitStack() as stack:
+        for kind in kinds:
+            stack.enter_context(_replaced(kind, "call", guarded(kind.call)))
         yield
 
 

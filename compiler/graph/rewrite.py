@@ -89,7 +89,7 @@ class Editor:
         return node
 
     def fake(self, tensor: Tensor) -> Tensor:
-        return self._fake_mode.from_tensor(tensor.detach(), static_shapes=True)
+        return torch_private.fake_like(self._fake_mode, tensor)
 
     def infer(self, node: Node) -> None:
         """Compute a node's fake value from those of its arguments."""

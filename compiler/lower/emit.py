@@ -28,6 +28,7 @@ from stagewise.compiler.graph.modules import (
 )
 from stagewise.compiler.graph.nodes import aten, op_name, value_of
 from stagewise.compiler.graph.origin import Origin, origin_of, set_origin
+from stagewise.compiler.graph.state import state_nodes
 from stagewise.compiler.lower.decompositions import DECOMPOSITIONS
 from stagewise.compiler.lower.planner import Planner
 
@@ -184,7 +185,7 @@ def emit(module: GraphModule, target: Target, overlaps: bool, layer_bytes: int |
     planner = Planner(target, overlaps)
     config = ExecutorchBackendConfig(
         # Without this pass, a state's initial value is dropped.
-        passes=[InitializedMutableBufferPass([""])],
+        passes=[InitializedMutableBufferPass([""])] if state_nodes(module) else [],
         memory_planning_pass=MemoryPlanningPass(
             planner, allow_lifetime_and_storage_overlap=target.bare_metal
         ),

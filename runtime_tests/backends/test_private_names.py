@@ -84,6 +84,18 @@ def _():
     assert y.shape[3].node.expr.free_symbols
 
 
+@probe("fake_like")
+def _():
+    def facts(x):
+        return x.shape, x.stride(), x.storage_offset(), x.dtype, x.device, x.fake_mode
+
+    mode, x = private.FakeTensorMode(shape_env=ShapeEnv()), torch.ones(2, 1, 3)
+    for real in (x, x.char(), x.mT, x[1:], x[:0], x[..., ::2], x.sum(), nn.Parameter(x)):
+        fake = private.fake_like(mode, real)
+        assert facts(fake) == facts(mode.from_tensor(real.detach(), static_shapes=True))
+        assert not fake.requires_grad
+
+
 @probe("get_decompositions", "native_composite")
 def _():
     x = torch.rand(4, 2, 2)
@@ -269,6 +281,31 @@ def _():
     with private.signature_lookups_cached():
         assert signature.inputs_to_buffers is signature.inputs_to_buffers
     assert signature.inputs_to_buffers is not signature.inputs_to_buffers
+
+
+@probe("code_generation_deferred")
+def _():
+    graph = fx.Graph()
+    graph.output(graph.call_function(abs, (graph.placeholder("x"),)))
+    with private.code_generation_deferred():
+        module = fx.GraphModule({}, graph)
+    assert refuses(lambda: module.code)
+    assert module(-2) == 2 and module.code == fx.GraphModule({}, graph).code
+    nested = exported().module(check_guards=False)
+    with private.code_generation_deferred():
+        module = fx.GraphModule(nested, nested.graph)
+    assert private.out_spec(module) == private.out_spec(nested)
+
+
+@probe("passes_skipped")
+def _():
+    from executorch.exir.passes import NormalizeTransposePass
+
+    idle, busy = exported().graph_module, exported().graph_module
+    with private.passes_skipped([NormalizeTransposePass], lambda module: module is idle):
+        assert NormalizeTransposePass()(idle).graph_module is idle
+        assert NormalizeTransposePass()(busy).graph_module is not busy
+    assert NormalizeTransposePass()(idle).graph_module is not idle
 
 
 @probe("new_annotation")

@@ -6,10 +6,12 @@ import pstats
 
 import pytest
 import torch
+from executorch.exir.pass_base import ExportPass
 from torch import nn
 
 import stagewise.compiler as sw
 from runtime_tests.support import Apply, trained
+from stagewise.backends.support import executorch_private
 from stagewise.compiler.graph import garbage
 
 #: No other test has a weight of this many values.
@@ -81,3 +83,15 @@ def test_each_step_of_an_unrolled_loop_adds_the_same_work(tmp_path):
         return short + linear * (steps - 3) + square * (steps - 3) * (steps - 7)
 
     assert calls(500) <= 14 * calls(50)
+
+
+def test_executorchs_idle_passes_are_skipped_and_would_change_nothing(monkeypatch):
+    model, x = trained(nn.Conv1d(2, 4, 3), nn.Flatten(), nn.Linear(8, 2)), torch.randn(8, 2, 4)
+    fused = sw.quantize_pt2(model, (x[:1],), sw.Quantizer(), calibration=x)
+    traces, trace = [], ExportPass.call_submodule
+    monkeypatch.setattr(ExportPass, "call_submodule", lambda *x: traces.append(x) or trace(*x))
+    file = sw.serialize(sw.lower(fused)).buffer
+    assert len(traces) == 2  # To edge ops, and for the tensors' specs.
+    monkeypatch.setattr(executorch_private, "_is_final", lambda node: False)
+    assert sw.serialize(sw.lower(fused)).buffer == file
+    assert len(traces) > 4
