@@ -11,11 +11,14 @@ import pytest
 import torch
 from hypothesis import given
 
+import runtime_tests.backends.sequence_strategies  # noqa: F401
 from runtime_tests.backends import strategies
-from runtime_tests.support import assert_identical, missing
+from runtime_tests.backends.single_call import single_call
+from runtime_tests.support import missing
 from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime import build as host_build
+from stagewise.backends.runtime import kernel_overrides
 from stagewise.backends.runtime.build import find_compiler
 from stagewise.backends.support.arithmetic import fixed_points
 from stagewise.backends.support.errors import ProgramError
@@ -29,6 +32,8 @@ IMMINTRIN = """
 #define SIMDE_NO_INLINE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+#include <simde/x86/fma.h>
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 #undef _mm512_madd_epi16
@@ -98,7 +103,7 @@ def library(tmp_path_factory):
     (folder / "immintrin.h").write_text(IMMINTRIN)
     for header in ("avx512bwintrin.h", "avxvnniintrin.h", "avx512vnniintrin.h"):
         (folder / header).touch()
-    flags = ("-O1", "-w", "-Wno-psabi", "-fwrapv", "-I.")
+    flags = ("-O1", "-w", "-Wno-psabi", "-fwrapv", "-ffp-contract=off", "-I.")
     rolled = lambda text: text.replace('_Pragma("GCC unroll 12")', "")  # noqa: E731
     return ctypes.CDLL(str(build(folder, SETS, *flags, edit=rolled)))
 
@@ -109,6 +114,10 @@ def run(library, name, op, arguments):
     packed, expected = strategies.kernel_call(op, arguments, logical, AVX2)
     if packed["weight"].dtype != torch.int8:
         return []
+    if op.keeps_float:
+        # The reference adds floats in another order. The portable kernel gives the same bits.
+        with kernel_overrides(portable=True):
+            expected = single_call(op.name, strategies.in_order(op.kernel, packed), expected)()
     memory = torch.full((expected.numel() + GUARD,), 85, dtype=expected.dtype)
     call = packed | {"out": memory[:-GUARD].view(expected.shape)}
     fields = {x: in_c(call[x]) for x in (*(each.name for each in op.kernel.parameters), "out")}
@@ -129,13 +138,13 @@ def run(library, name, op, arguments):
             scratch = torch.full((plan.scratch_bytes + GUARD,), 85, dtype=torch.int8)
             library[kernel.symbol](params, begin, end, ctypes.c_void_p(scratch.data_ptr()))
             assert (scratch[-GUARD:] == 85).all()
-        assert_identical(call["out"], expected.contiguous())
+        torch.testing.assert_close(call["out"], expected, rtol=0, atol=0, equal_nan=True)
         assert (memory[-GUARD:] == 85).all()
     return [kernel.symbol]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", ["conv", "linear"])
+@pytest.mark.parametrize("op", ["conv", "linear", "float_conv"])
 def test_kernels_match_the_reference(library, op):
     ran = set()
 
@@ -174,6 +183,19 @@ def test_a_sum_is_exact_though_its_unsigned_products_overflow(library, name):
     weight = torch.tensor([-127, 127] * 8).char()[:, None].repeat(1, 100_000)
     x = torch.tensor([-128, 127] * 4).char()[:, None].repeat(1, 100_000)
     assert run(library, name, OPS["linear"], linear(x, weight, 2.0**-24))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SETS)
+def test_float_rows_of_any_range_are_exact_across_bands_and_panels(library, name):
+    x = torch.randn(1, 150, 37)
+    x[0, 1], x[0, 2], x[0, 3] = x[0, 1].abs(), -x[0, 2].abs(), 0
+    x[0, 4:7, 5] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    weight = torch.randint(-127, 128, (130, 37), dtype=torch.int8)
+    lists = ("stride", "dilation", "input_dilation", "before", "after")
+    arguments = {"x": x, "weight": weight, "scales": torch.rand(130), "bias": torch.randn(130)}
+    arguments |= {each: [] for each in lists} | {"groups": 1}
+    assert run(library, name, OPS["float_conv"], arguments)
 
 
 @on_x86

@@ -1,4 +1,4 @@
-/* The primitives of dots.h for AVX-512 without VNNI. */
+/* The primitives of panel.h for AVX-512 without VNNI. */
 #define SW_DOTS sw_conv_avx512
 #define SW_DOTS_PLAN sw_conv_avx512_plan
 

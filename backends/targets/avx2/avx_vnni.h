@@ -1,4 +1,4 @@
-/* The primitives of dots.h for AVX-VNNI. */
+/* The primitives of panel.h for AVX-VNNI. */
 #define SW_DOTS sw_conv_avx_vnni
 #define SW_DOTS_PLAN sw_conv_avx_vnni_plan
 

@@ -6,7 +6,7 @@
 
 /* The layout: blocks of one or two vectors of channels, with inputs in pairs for `vpmaddwd`. */
 enum { NARROW_BLOCK = 8, WIDE_BLOCK = 16, DEPTH = 2 };
-/* For dots.h: the channels of a tile at each width, and the pixels that repay copying its weights.
+/* For panel.h: the channels of a tile at each width, and the pixels that repay copying its weights.
  */
 enum { YMM_PANEL = 16, ZMM_PANEL = 64, LEAST_PANEL_PIXELS = 8 };
 

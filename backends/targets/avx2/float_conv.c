@@ -1,12 +1,8 @@
 /* Tiles of up to 6 rows by 16 channels: `vpmaddwd` on quantized rows for int8 weights, and fused
  * multiply-adds on weights converted as they are loaded for fp16 ones.
  * An item is one block of channels over one band of rows. */
-#include "floats.h"
-#include "sw_float_conv.h"
+#include "float_rows.h"
 #include "tiles.h"
-
-#define FLOAT_BLOCK 16
-#define FLOAT_BAND_ROWS 72
 
 typedef struct {
   __m256 bias[2], scales[2];
@@ -15,16 +11,6 @@ typedef struct {
   float *out;
   int32_t row_bytes, chunks, channels, pitch;
 } job;
-
-static int is_quantized(const sw_float_conv_params *p) { return p->weight.element_bytes == 1; }
-static int32_t pixels(const sw_float_conv_params *p) {
-  return sw_elements(&p->out) / sw_last_size(&p->out);
-}
-
-/* A multiple of 64 bytes, and an odd one, so that a tile's rows fall in different cache sets. */
-static int32_t row_bytes(const sw_float_conv_params *p) {
-  return (sw_ceil_div(4 * p->weight.shape.at[3], 64) | 1) * 64;
-}
 
 sw_plan sw_float_conv_avx2_plan(const sw_float_conv_params *p) {
   const int32_t *packed = p->weight.shape.at;
@@ -36,29 +22,6 @@ sw_plan sw_float_conv_avx2_plan(const sw_float_conv_params *p) {
   /* The band, and one row of floats before it is quantized. */
   plan.scratch_bytes = (int64_t)(sw_min(pixels(p), FLOAT_BAND_ROWS) + 2) * row_bytes(p);
   return plan;
-}
-
-static float quantize_row(const float *row, int32_t length, int16_t *steps) {
-  __m256 least8 = _mm256_setzero_ps(), most8 = least8;
-  int32_t k = 0;
-  for (; length - k >= 8; k += 8)
-    least8 = _mm256_min_ps(_mm256_loadu_ps(row + k), least8),
-    most8 = _mm256_max_ps(_mm256_loadu_ps(row + k), most8);
-  float least = -sw_largest8(_mm256_sub_ps(_mm256_setzero_ps(), least8)), most = sw_largest8(most8);
-  for (; k < length; ++k)
-    least = row[k] < least ? row[k] : least, most = row[k] > most ? row[k] : most;
-  const sw_row_range range = sw_row_range_of(least, most);
-  for (k = 0; length - k >= 8; k += 8) {
-    const __m256 scaled = _mm256_mul_ps(_mm256_loadu_ps(row + k), _mm256_set1_ps(range.reciprocal));
-    const __m256 number = _mm256_and_ps(scaled, _mm256_cmp_ps(scaled, scaled, _CMP_ORD_Q));
-    const __m256i wide = _mm256_cvtps_epi32(_mm256_min_ps(
-        _mm256_max_ps(number, _mm256_set1_ps(range.low)), _mm256_set1_ps(range.high)));
-    sw_store16(steps + k,
-               _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
-  }
-  for (; k < length; ++k)
-    steps[k] = sw_row_steps(row[k], &range);
-  return range.scale;
 }
 
 SW_INLINE void tile(const job *j, int32_t first, int rows, int quantized) {
@@ -116,12 +79,6 @@ static __attribute__((noinline)) void half_tiles(const job *j, int32_t count) {
   tiles(j, count, 0);
 }
 
-static void load_block(const float *values, int32_t count, __m256 *vectors) {
-  float whole[FLOAT_BLOCK] = {0};
-  memcpy(whole, values, 4 * (size_t)count);
-  vectors[0] = _mm256_loadu_ps(whole), vectors[1] = _mm256_loadu_ps(whole + 8);
-}
-
 void sw_float_conv_avx2(const sw_float_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_conv_params conv = sw_float_geometry(p);
   const sw_conv_shape s = sw_float_shape_of(&conv);
@@ -140,7 +97,7 @@ void sw_float_conv_avx2(const sw_float_conv_params *p, int32_t begin, int32_t en
       sw_conv_gather(&conv, &s, top + r, group, is_quantized(p) ? scratch : band + r * j.row_bytes);
       if (is_quantized(p))
         row_scales[r] =
-            quantize_row(scratch, s.taps * s.group_in, (int16_t *)(band + r * j.row_bytes));
+            quantize_row(scratch, s.taps * s.group_in, (int16_t *)(band + r * j.row_bytes)).scale;
     }
     for (int32_t block = begin % s.blocks; block < s.blocks && begin < end; ++block, ++begin) {
       const int32_t first = group * s.group_out + block * FLOAT_BLOCK;

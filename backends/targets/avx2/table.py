@@ -117,7 +117,7 @@ def _winograd(arguments: Arguments) -> int | None:
 
 
 def dot_kernels(name: str, lanes: int, panel: int, has_quads: bool) -> tuple[Kernel, ...]:
-    """The kernels of dots.h, for the set whose header has that name."""
+    """The kernels over panel.h, for the set whose header has that name."""
 
     def scratch(arguments: Arguments) -> int | None:
         groups, blocks, runs, chunks, block, _ = arguments["weight"].shape
@@ -133,11 +133,30 @@ def dot_kernels(name: str, lanes: int, panel: int, has_quads: bool) -> tuple[Ker
         weights: int = 4 * round_up(min(channels // groups, panel), lanes) * steps
         return round_up(_band_bytes(arguments, quads), 64) + weights
 
+    def float_scratch(arguments: Arguments) -> int | None:
+        groups, _, runs, chunks, block, depth = arguments["weight"].shape
+        *pixels, channels = arguments["out"].shape
+        rows = min(math.prod(pixels), C.FLOAT_BAND_ROWS)
+        form = arguments["weight"].dtype.itemsize, runs, block, depth
+        if form != (1, 1, C.FLOAT_BLOCK, C.DEPTH) or rows < C.LEAST_PANEL_PIXELS:
+            return None
+        steps = _ceil_div(chunks, 2 if has_quads else 1)
+        weights = 4 * round_up(min(channels // groups, panel), lanes) * steps
+        return int(3 * _row_bytes(chunks) + rows * _row_bytes(steps) + weights)
+
     header = FOLDER / f"{name}.h"
     return tuple(
-        Kernel(op, FOLDER / source, scratch, symbol=f"sw_{op}_{name}", primitives=header)
-        for op, source in (("conv", "dots.h"), ("linear", "dots_linear.h"))
+        Kernel(op, FOLDER / source, takes, symbol=f"sw_{op}_{name}", primitives=header)
+        for op, source, takes in (
+            ("conv", "dots.h", scratch),
+            ("linear", "dots_linear.h", scratch),
+            ("float_conv", "dots_float.h", float_scratch),
+        )
     )
+
+
+def _row_bytes(steps: int) -> int:
+    return (_ceil_div(4 * steps, 64) | 1) * 64
 
 
 def _one_row(arguments: Arguments) -> int | None:
@@ -157,7 +176,7 @@ def _float_convolution(arguments: Arguments) -> int | None:
     chunks, block, depth = weight.shape[3:]
     if block != C.FLOAT_BLOCK or depth * weight.dtype.itemsize != 2:
         return None
-    return int(min(pixels, C.FLOAT_BAND_ROWS) + 2) * (_ceil_div(4 * chunks, 64) | 1) * 64
+    return int(min(pixels, C.FLOAT_BAND_ROWS) + 2) * _row_bytes(chunks)
 
 
 def _pool(arguments: Arguments) -> int | None:

@@ -1,4 +1,4 @@
-/* The vectors of dots.h, at 256 bits. */
+/* The vectors of panel.h, at 256 bits. */
 #include "conv.h"
 #include "vectors.h"
 

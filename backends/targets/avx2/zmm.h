@@ -1,4 +1,4 @@
-/* The vectors of dots.h, at 512 bits. ymm.h describes them. */
+/* The vectors of panel.h, at 512 bits. ymm.h describes them. */
 #include "conv.h"
 #include "vectors.h"
 
