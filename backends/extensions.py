@@ -50,6 +50,11 @@ def _kernel_problem(target: Target) -> str | None:
                 f"{kernel.source.name} is a kernel for {kernel.op!r}, which is not an op. "
                 f"Register that op first, or choose from: {', '.join(ops)}."
             )
+        if kernel.caches and not target.host_only:
+            return (
+                f"{kernel.symbol} has caches=True, but firmware keeps no cache. Give the target "
+                "host_only=True, or the kernel `prepare` instead."
+            )
         if kernel.is_generated:
             if target.bare_metal and (kernel.op in MOVES or kernel in known):
                 continue

@@ -41,8 +41,11 @@ class Sources:
         name = f"{kernel.symbol.removeprefix('sw_')}.c"
         if not kernel.primitives:
             return self.add(kernel.source, name)
-        lines = [f"#define SW_KERNEL {kernel.symbol}", f"#define SW_PLAN {kernel.symbol}_plan"]
-        lines += [f'#include "{self.add(each)}"' for each in (kernel.primitives, kernel.source)]
+        lines = [f"#define {macro} {symbol}" for macro, symbol in _functions(kernel).items()]
+        # Under a header's name, since a build compiles every .c file on its own.
+        body = kernel.source.name.replace(".c", "_body.h")
+        included = self.add(kernel.primitives), self.add(kernel.source, body)
+        lines += [f'#include "{each}"' for each in included]
         self.files[name] = "\n".join([*lines, ""])
         return name
 
@@ -70,8 +73,15 @@ class Sources:
             ) from error
         # Only a comment or a string can hold what is not UTF-8.
         text = self.files[name] = _INCLUDE.sub(flattened, data).decode("utf-8-sig", "replace")
-        self.add_symbols(re.findall(r"\b(\w+?)(?:_plan)?\(", text))
+        self.add_symbols(re.findall(r"\b(\w+?)(?:_plan|_cache)?\(", text))
         return name
+
+
+def _functions(kernel: Kernel) -> dict[str, str]:
+    """Its symbols, by the macros that name them in a shared source."""
+    suffixes = {"SW_KERNEL": "", "SW_PLAN": "_plan"}
+    suffixes |= {"SW_CACHE": "_cache"} if kernel.caches else {}
+    return {macro: kernel.symbol + suffix for macro, suffix in suffixes.items()}
 
 
 def _header(kernels: Sequence[Kernel], prefix: str) -> str:
@@ -83,14 +93,17 @@ def _header(kernels: Sequence[Kernel], prefix: str) -> str:
         lines += [f"  {_C_TYPES[p.kind][p.is_list]} {p.name};" for p in op.kernel.parameters]
         lines += ["  sw_tensor out;", f"}} {params};"]
         check = f"sw_{op.name}_check"
-        listed = list(dict.fromkeys(each.symbol for each in op.candidates(kernels)))
+        listed = {each.symbol: each for each in op.candidates(kernels)}
         if prefix:
-            symbols = [check, *listed, *(f"{kernel}_plan" for kernel in listed)]
+            symbols = [check, *(x for each in listed.values() for x in _functions(each).values())]
             lines += [f"#define {symbol} {prefix}{symbol}" for symbol in symbols]
         lines.append(f"const char *{check}(const {params} *p, sw_ints *shape);")
-        for kernel in listed:
+        for symbol, kernel in listed.items():
+            inputs = f"const {params} *p" + ", const void *cached" * kernel.caches
             lines += [
-                f"sw_plan {kernel}_plan(const {params} *p);",
-                f"void {kernel}(const {params} *p, int32_t begin, int32_t end, void *scratch);",
+                f"sw_plan {symbol}_plan(const {params} *p);",
+                f"void {symbol}({inputs}, int32_t begin, int32_t end, void *scratch);",
             ]
+            if kernel.caches:
+                lines.append(f"int64_t {symbol}_cache(const {params} *p, void *memory);")
     return "\n".join([*lines, "#endif", ""])

@@ -10,7 +10,16 @@
  * A check assumes the declared dtypes, and the other two a checked call whose result is not empty.
  * A target's table.py lists its kernels, best first, and says in Python which calls each takes. On
  * a host the plan says the same at run time. In firmware a kernel gets only the calls that it
- * takes. Kernels allocate nothing, keep no state and read nothing past a buffer. */
+ * takes. Kernels allocate nothing, keep no state and read nothing past a buffer.
+ *
+ * A host's kernel that is declared with `caches` has one more function, for calls that it plans:
+ *
+ *   int64_t sw_<op>_<set>_cache(const params *p, void *memory)
+ *
+ * Given NULL, it returns the bytes that it needs, or -1 to decline these constants. Otherwise it
+ * fills `memory`, which is aligned as scratch is. What it writes depends on the call's constants,
+ * scalars and channel counts alone, never on a size that may be dynamic. The kernel gets that
+ * memory as its second argument, `const void *cached`. */
 #ifndef SW_KERNEL_H
 #define SW_KERNEL_H
 

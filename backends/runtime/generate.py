@@ -93,7 +93,8 @@ def _registration(targets: Sequence[Target]) -> str:
 
 def _variant(kernel: Kernel, runs: str) -> str:
     symbol, wide_weights = kernel.symbol, str(kernel.wide_weights).lower()
-    return f'    {{{runs}, {wide_weights}, "{symbol}", {symbol}_plan, {symbol}}},'
+    functions = f"nullptr, {symbol}_cache, {symbol}" if kernel.caches else symbol
+    return f'    {{{runs}, {wide_weights}, "{symbol}", {symbol}_plan, {functions}}},'
 
 
 def _read(parameter: Parameter) -> str:

@@ -5,6 +5,8 @@
 #include <executorch/runtime/kernel/kernel_runtime_context.h>
 #include <executorch/runtime/kernel/operator_registry.h>
 
+#include <cstdlib>
+#include <memory>
 #include <vector>
 
 extern "C" {
@@ -73,6 +75,9 @@ template <typename Params> struct Variant {
   const char *name;
   sw_plan (*plan)(const Params *);
   void (*run)(const Params *, int32_t, int32_t, void *);
+  // In place of `run`, for a kernel that caches.
+  int64_t (*cache)(const Params *, void *) = nullptr;
+  void (*run_cached)(const Params *, const void *, int32_t, int32_t, void *) = nullptr;
 };
 
 bool is_portable_only();
@@ -107,8 +112,20 @@ void call(Context &context, const char *op, Reader &reader, Params &params, Type
     const bool is_tried = variant.is_usable && (variant.reads_wide_weights || !has_wide_weights) &&
                           (!is_portable_only() || &variant == &variants[Count - 1]);
     const sw_plan plan = is_tried ? variant.plan(&params) : sw_decline();
+    std::unique_ptr<void, void (*)(void *)> cached(nullptr, std::free);
+    if (plan.items >= 0 && variant.cache) {
+      const int64_t bytes = variant.cache(&params, nullptr);
+      if (bytes >= 0)
+        cached.reset(std::aligned_alloc(SW_SCRATCH_ALIGNMENT, (bytes | 63) + 1));
+      if (!cached)
+        continue;
+      variant.cache(&params, cached.get());
+    }
     const auto run = [&](int32_t begin, int32_t end, void *scratch) {
-      variant.run(&params, begin, end, scratch);
+      if (cached)
+        variant.run_cached(&params, cached.get(), begin, end, scratch);
+      else
+        variant.run(&params, begin, end, scratch);
     };
     if (plan.items >= 0 && run_items(context, op, variant.name, plan, run))
       return;

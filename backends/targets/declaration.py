@@ -83,8 +83,11 @@ class Kernel:
     #: but calls of the primitives in `source`, which becomes the target's `moves`.
     is_generated: bool = False
     #: For a source that several instruction sets share: the header of this set's primitives. The
-    #: source is compiled after it, and names its functions `SW_KERNEL` and `SW_PLAN`.
+    #: source is compiled after it, and names its functions `SW_KERNEL`, `SW_PLAN` and `SW_CACHE`.
     primitives: Path | None = None
+    #: For a `host_only` target: a third function, `<symbol>_cache`, rearranges a call's constants
+    #: once, and the kernel is given the result in each run. See kernels/sw_kernel.h.
+    caches: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "primitives", self.primitives and Path(self.primitives).absolute())

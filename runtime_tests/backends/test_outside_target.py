@@ -170,6 +170,7 @@ LINEAR = EXAMPLE / "linear.c"
             Target("a", kernels=[Kernel("add", LINEAR, is_generated=True)], bare_metal=True),
             "'add' has is_generated",
         ),
+        (Target("a", kernels=[Kernel("linear", LINEAR, caches=True)]), "firmware keeps no cache"),
         (Target("a", kernels=[Kernel("dense", LINEAR)]), "'dense', which is not an op.*linear"),
         (Target("a", kernels=[Kernel("linear", LINEAR)]), "must define sw_linear_custom_target"),
         (Target("a", kernels=[Kernel("linear", LINEAR, symbol="a-b")]), "not a name in C"),
