@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torch_private, tracing_private
 from stagewise.backends.support.fake_values import fake_value
 from stagewise.backends.support.quiet import native_lines_dropped
 
@@ -72,7 +72,7 @@ def _is_final(node: Node) -> bool:
 
 
 def _idle_passes_skipped() -> AbstractContextManager[None]:
-    return torch_private.passes_skipped(
+    return tracing_private.passes_skipped(
         _aten_passes(), lambda module: all(map(_is_final, module.graph.nodes))
     )
 
@@ -88,16 +88,16 @@ def to_edge(program: Any, *, is_core: bool) -> Any:
         # ExecuTorch would trace the graph again to do this.
         for node in program.graph.find_nodes(op="call_function", target=aten.view.default):
             node.target = aten.view_copy.default
-        with _idle_passes_skipped(), torch_private.code_generation_deferred():
+        with _idle_passes_skipped(), tracing_private.code_generation_deferred():
             return exir.EdgeProgramManager(_generate_edge_program(config, program), None, config)
     return exir.to_edge(program, compile_config=config)
 
 
 def to_executorch(edge: Any, config: Any) -> Any:
     with (
-        torch_private.signature_lookups_cached(),
+        tracing_private.signature_lookups_cached(),
         _idle_passes_skipped(),
-        torch_private.code_generation_deferred(),
+        tracing_private.code_generation_deferred(),
     ):
         # It changes the program that it is given.
         return copy.deepcopy(edge).to_executorch(config)

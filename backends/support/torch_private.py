@@ -1,15 +1,14 @@
-"""Every use of torch's and torchao's private names, and every patch of theirs, each with its
-reason, so that an upgrade has one place to look. `test_private_names.py` tries each entry.
+"""torch's private names for ops, tensors and graphs, each with its reason. Only modules named
+`*_private` use such names, so that an upgrade has few places to look. `test_private_names.py` tries
+each entry.
 
 What `import torch` does not load is imported locally: running a file needs no exporter. ATen ops
 whose names start with `_` are not private in this sense, since exported graphs hold them.
 """
 
-import importlib
-import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +19,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode as detect_fake_mode
 from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 from torch.utils import _python_dispatch, _pytree
 
@@ -33,7 +32,6 @@ TorchDispatchMode = _python_dispatch.TorchDispatchMode
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_RECOMPILE = GraphModule.recompile
 
 
 # Ops and tensors
@@ -155,218 +153,3 @@ def training_ir_verifier() -> Any:
     from torch._export.verifier import TrainingIRVerifier
 
     return TrainingIRVerifier
-
-
-# TorchScript, whose graphs and attributes Python reaches only through the C++ module
-
-
-class Script(NamedTuple):
-    """A script module's C++ side. As a tuple, it is also opaque to export."""
-
-    native: Any
-
-    @classmethod
-    def of(cls, module: Any) -> "Script":
-        return cls(module._c)
-
-    def class_name(self) -> str:
-        return str(self.native._type().qualified_name())
-
-    def graph(self, method: str) -> Any:
-        return self.native._get_method(method).graph
-
-    def graphs(self) -> list[Any]:
-        return [self.graph(method) for method in self.native._method_names()]
-
-
-def script_children(module: Any) -> dict[str, Any]:
-    """`named_children` leaves out a child's second name."""
-    return dict(module._modules.items())
-
-
-def script_hooks(module: Any) -> tuple[list[Any], list[Any]]:
-    """The graphs of its forward pre-hooks and of its forward hooks, which have no getter."""
-    pre, post = module._forward_pre_hooks, module._forward_hooks
-    return [hook.graph for hook in pre.values()], [hook.graph for hook in post.values()]
-
-
-def inlined_script_call(call: Any) -> Any:
-    """The graph of a function or of an object's method, which Python can reach only by inlining a
-    call of it."""
-    graph: Any = torch._C.Graph()
-
-    def operand(value: Any) -> Any:
-        if value.type().kind() == "FunctionType":
-            return graph.appendNode(graph.createClone(value.node(), None)).output()
-        return graph.addInput().setType(value.type())
-
-    clone = graph.create(call.kind(), [*map(operand, call.inputs())], 1).copyAttributes(call)
-    graph.registerOutput(graph.appendNode(clone).output().setType(call.output().type()))
-    torch._C._jit_pass_inline(graph)
-    return graph
-
-
-# Patches. Each holds for the whole process while its block runs, as export's own do.
-
-
-@contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = inspect.getattr_static(owner, name)  # Raises if the name is gone.
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-@contextmanager
-def composite_kernel(op: Any, function: Callable[..., Any]) -> Iterator[None]:
-    """Tracing computes the op's shapes with `function`. `py_impl` could not be undone."""
-    try:
-        with _replaced(op, "py_kernels", op.py_kernels | {_COMPOSITE: function}):
-            op._dispatch_cache.clear()
-            yield
-    finally:
-        op._dispatch_cache.clear()
-
-
-def size_one_stays_dynamic() -> AbstractContextManager[None]:
-    """By default torch assumes that no dynamic size is 1, and refuses a range that holds it."""
-    from torch.fx.experimental import _config
-
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-
-
-def pooled_size_rule(function: Callable[..., Any]) -> AbstractContextManager[None]:
-    """In place of torch's rule, which branches on the size under `ceil_mode`."""
-    return _replaced(torch._meta_registrations, "pooling_output_shape_pad_lr", function)
-
-
-def no_overlap_check() -> AbstractContextManager[None]:
-    """A copy asks whether each size is 1, only to refuse what the model's own run would."""
-    return _replaced(torch, "_debug_has_internal_overlap", lambda tensor: 0)
-
-
-def guards_dropped(is_harmless: Callable[[Any, Any], bool]) -> AbstractContextManager[None]:
-    """Export refuses a range over any guard that it cannot prove. `is_harmless` gets each guard
-    and its `ShapeEnv`."""
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-    original = ShapeEnv.produce_guards_verbose
-
-    def produce(shapes: ShapeEnv, *args: Any, **kwargs: Any) -> Any:
-        shapes.guards[:] = [guard for guard in shapes.guards if not is_harmless(guard, shapes)]
-        return original(shapes, *args, **kwargs)
-
-    return _replaced(ShapeEnv, "produce_guards_verbose", produce)
-
-
-def buffer_assignments_ignored() -> AbstractContextManager[None]:
-    """Export's hook for an assigned buffer fails on many values. Capture follows them itself."""
-    from torch.export import _trace
-
-    def no_hook(*_: Any) -> Any:
-        return nn.Module().register_forward_hook(lambda *_: None)
-
-    return _replaced(_trace, "register_buffer_assignment_hook", no_hook)
-
-
-def attribute_source(function: Callable[[str, str], str]) -> AbstractContextManager[None]:
-    """`function(base, path)` writes the Python that reads an attribute. fx escapes no name."""
-    return _replaced(torch.fx.graph, "_format_target", function)
-
-
-@contextmanager
-def signature_lookups_cached() -> Iterator[None]:
-    """ExecuTorch asks a signature about each argument of each node, and it answers by going
-    through every input. No pass renames an input, so here an answer stands until one is added."""
-    from torch.export import ExportGraphSignature
-
-    def cached(name: str) -> property:
-        compute, answers = getattr(ExportGraphSignature, name).fget, {}
-
-        def answer(signature: Any) -> Any:
-            key = id(signature.input_specs), len(signature.input_specs)
-            if key not in answers:
-                # Holding the list keeps its id from being used again.
-                answers[key] = signature.input_specs, compute(signature)
-            return answers[key][1]
-
-        return property(answer)
-
-    with ExitStack() as stack:
-        for kind in ("buffers", "parameters", "lifted_tensor_constants"):
-            name = f"inputs_to_{kind}"
-            stack.enter_context(_replaced(ExportGraphSignature, name, cached(name)))
-        yield
-
-
-def code_generation_deferred() -> AbstractContextManager[None]:
-    """A module writes its Python when it is first called. Every fx pass has it written anew, for
-    a module that only the next pass reads. Call `recompile` afterwards on one that is kept."""
-
-    def first_call(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
-        _RECOMPILE(module)
-        return module.forward(*args, **kwargs)
-
-    def defer(module: GraphModule) -> None:
-        if isinstance(codegen := module.graph._codegen, _PyTreeCodeGen):
-            _, module._in_spec, module._out_spec = codegen.pytree_info
-        type(module).forward = first_call  # Each module has a class of its own.
-
-    return _replaced(GraphModule, "recompile", defer)
-
-
-@contextmanager
-def passes_skipped(kinds: Sequence[Any], is_idle: Callable[[Any], bool]) -> Iterator[None]:
-    """These classes of fx pass leave a module as it is if `is_idle(module)`. An export pass traces
-    the whole graph again, even if it changes no node."""
-    from torch.fx.passes.infra.pass_base import PassResult
-
-    def guarded(call: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda self, module: (
-            PassResult(module, False) if is_idle(module) else call(self, module)
-        )
-
-    with ExitStack() as stack:
-        for kind in kinds:
-            stack.enter_context(_replaced(kind, "call", guarded(kind.call)))
-        yield
-
-
-# torchao
-
-
-def new_annotation() -> Any:
-    """Marked as made, so that a quantizer that runs later leaves its node alone."""
-    from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
-
-    return QuantizationAnnotation(_annotated=True)
-
-
-@contextmanager
-def attribute_namer(function: Callable[[str], Callable[[nn.Module], str]]) -> Iterator[None]:
-    """PT2E finds each free attribute name by counting from 0, which is quadratic in the nodes."""
-    from torchao.quantization.pt2e import utils
-
-    # In its package, a function has this module's name.
-    prepare = importlib.import_module("torch.ao.quantization.fx.prepare")
-    name = "get_new_attr_name_with_prefix"
-    with _replaced(prepare, name, function), _replaced(utils, name, function):
-        yield
-
-
-def observer_grouping(function: Callable[[Any], dict[Any, int]]) -> AbstractContextManager[None]:
-    """To find which share an observer, PT2E compares every pair of a value's readers."""
-    from torchao.quantization.pt2e import prepare
-
-    return _replaced(prepare, "_get_edge_or_node_to_group_id", function)
-
-
-def clear_device_caches() -> None:
-    """PT2E caches each module's device, and so would keep every graph and its weights for ever."""
-    from torch.ao.quantization.fx.utils import assert_and_get_unique_device
-    from torchao.quantization.pt2e import prepare
-
-    prepare._assert_and_get_unique_device.cache_clear()
-    assert_and_get_unique_device.cache_clear()

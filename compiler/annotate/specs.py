@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import quantizer as pt2e
 
 from stagewise.backends.ops.declaration import Role
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torchao_private
 from stagewise.backends.support.arithmetic import DTYPES, INT32_MAX, INT32_MIN
 from stagewise.backends.support.errors import CompileError
 from stagewise.compiler.annotate.fake_quantize import ActivationFakeQuantize, WeightFakeQuantize
@@ -32,7 +32,9 @@ from stagewise.compiler.graph.state import state_nodes
 
 def _note(node: Node) -> Any:
     notes = meta(node)
-    notes.quantization_annotation = notes.quantization_annotation or torch_private.new_annotation()
+    notes.quantization_annotation = (
+        notes.quantization_annotation or torchao_private.new_annotation()
+    )
     return notes.quantization_annotation
 
 

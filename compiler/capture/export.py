@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.fx.traceback import preserve_node_meta
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torch_private, tracing_private
 from stagewise.backends.support.errors import CompileError, StagewiseError, first_line
 from stagewise.compiler.capture.attributes import Snapshot
 from stagewise.compiler.capture.rehearsal import Arguments, Rehearsal, copied, running, varied
@@ -116,7 +116,7 @@ def _carrying(
     model.register_forward_hook(after)
     with (
         call,
-        torch_private.buffer_assignments_ignored(),
+        tracing_private.buffer_assignments_ignored(),
         preserve_node_meta(),
         export_settings(),
     ):

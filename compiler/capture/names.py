@@ -8,13 +8,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import tracing_private
 from stagewise.compiler.graph.nodes import attribute
 
 
 def names_escaped() -> AbstractContextManager[Any]:
     """For as long as a graph has the model's own names."""
-    return torch_private.attribute_source(_access)
+    return tracing_private.attribute_source(_access)
 
 
 def rename_attributes(module: GraphModule) -> None:

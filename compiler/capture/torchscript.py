@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.fx import traceback as fx_traceback
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torch_private, torchscript_private
 from stagewise.backends.support.errors import CompileError
-from stagewise.backends.support.torch_private import Script
+from stagewise.backends.support.torchscript_private import Script
 from stagewise.compiler.capture.script_ops import Number, as_result, call_operator
 from stagewise.compiler.graph.meta import meta
 from stagewise.compiler.graph.origin import TORCH_FOLDER
@@ -33,7 +33,7 @@ class _Mirror(nn.Module):
         super().__init__()
         self.training = False
         self._original = Script.of(script)
-        for name, child in torch_private.script_children(script).items():
+        for name, child in torchscript_private.script_children(script).items():
             self.add_module(name, _Mirror(child, parameters, used))
         for name, tensor in script.named_parameters(recurse=False):
             own = nn.Parameter(tensor.detach(), tensor.requires_grad)
@@ -85,7 +85,7 @@ def as_eager(script: Any) -> nn.Module:
         bound.apply_defaults()
         mirror, *given = bound.args
         # A child's hooks are compiled into its caller, but the root's are run by Python.
-        pre_hooks, hooks = torch_private.script_hooks(script)
+        pre_hooks, hooks = torchscript_private.script_hooks(script)
         for hook in pre_hooks:
             if (changed := _run(hook, (mirror, tuple(given)), "")) is not None:
                 given = list(changed) if isinstance(changed, tuple) else [changed]
@@ -161,9 +161,9 @@ def _run_node(node: Any, inputs: list[Any], values: dict[int, Any], outer: str) 
             return carried
     frames = outer + _frames(node.sourceRange())
     if node.kind() == "prim::CallFunction":
-        return [_run(torch_private.inlined_script_call(node), inputs[1:], frames)]
+        return [_run(torchscript_private.inlined_script_call(node), inputs[1:], frames)]
     if node.kind() == "prim::CallMethod" and not isinstance(inputs[0], nn.Module):
-        return [_run(torch_private.inlined_script_call(node), inputs, frames)]
+        return [_run(torchscript_private.inlined_script_call(node), inputs, frames)]
     if node.kind() == "prim::CallMethod":
         # Calling the module itself is what makes export note its path.
         owner, is_own = inputs[0], node.inputsAt(0).node().kind() == "prim::Param"

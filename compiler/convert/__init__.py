@@ -9,7 +9,7 @@ import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import tracing_private
 from stagewise.backends.support.errors import CompileError
 from stagewise.backends.support.files import File
 from stagewise.compiler.accuracy.reference import Reference, reference_for
@@ -142,7 +142,7 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
             f"{', or train annotated.module in train mode' * annotated.training}.",
         )
     annotated.check_finite("convert", "in the data that the observers saw")
-    with torch_private.code_generation_deferred():
+    with tracing_private.code_generation_deferred():
         module, fired, reference = _convert_copy(annotated, skip)
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.fx import Node
 from torchao.quantization.pt2e.quantizer import SharedQuantizationSpec
 
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torchao_private
 from stagewise.compiler.graph.meta import meta
 
 #: Two readers of a value share an observer when their specs agree in all of these.
@@ -25,12 +25,12 @@ def pt2e_settings() -> Iterator[None]:
     """Around `prepare_pt2e` and `convert_pt2e`. Their results are the same without it."""
     try:
         with (
-            torch_private.attribute_namer(_counting_namer()),
-            torch_private.observer_grouping(observer_groups),
+            torchao_private.attribute_namer(_counting_namer()),
+            torchao_private.observer_grouping(observer_groups),
         ):
             yield
     finally:
-        torch_private.clear_device_caches()
+        torchao_private.clear_device_caches()
 
 
 def _counting_namer() -> Callable[[str], Callable[[nn.Module], str]]:

@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from stagewise.backends.format.conditions import UnknownSizeError, encode, evaluate
 from stagewise.backends.ops._windows import pooled_sizes
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import tracing_private
 from stagewise.backends.support.quiet import quiet_libraries
 from stagewise.compiler.graph.origin import TORCH_FOLDER
 from stagewise.compiler.graph.training import DROPOUTS
@@ -58,10 +58,10 @@ def tracing_settings() -> Iterator[None]:
         one_thread(),
         # torchao draws example tensors, which would move the user's random stream.
         torch.random.fork_rng(devices=[]),
-        torch_private.size_one_stays_dynamic(),
-        torch_private.pooled_size_rule(_pooled_size),
-        torch_private.composite_kernel(aten.max_pool1d.default, _max_pool_1d),
-        torch_private.no_overlap_check(),
+        tracing_private.size_one_stays_dynamic(),
+        tracing_private.pooled_size_rule(_pooled_size),
+        tracing_private.composite_kernel(aten.max_pool1d.default, _max_pool_1d),
+        tracing_private.no_overlap_check(),
     ):
         yield
 
@@ -110,11 +110,13 @@ def export_settings() -> Iterator[None]:
     so fix the length. An idle dropout returns its own input, whose later readers would all seem to
     read the dropout. And it would refuse a range that holds 1 over a choice of strides."""
     with ExitStack() as stack:
-        stack.enter_context(torch_private.guards_dropped(_is_harmless))
+        stack.enter_context(tracing_private.guards_dropped(_is_harmless))
         for op in (aten.lstm.input, aten.gru.input):
-            stack.enter_context(torch_private.composite_kernel(op, _recurrent_shapes))
+            stack.enter_context(tracing_private.composite_kernel(op, _recurrent_shapes))
         for name in DROPOUTS:
-            stack.enter_context(torch_private.composite_kernel(getattr(aten, name).default, _alias))
+            stack.enter_context(
+                tracing_private.composite_kernel(getattr(aten, name).default, _alias)
+            )
         yield
 
 

@@ -1,4 +1,4 @@
-"""On a new torch, the test that fails here names the entry of `torch_private` that needs work.
+"""On a new torch, the test that fails here names the private entry that needs work.
 
 A patch is tried with and without, so one that is no longer needed shows too.
 """
@@ -23,6 +23,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import stagewise.compiler as sw
 from runtime_tests.support import plain
 from stagewise.backends.support import torch_private as private
+from stagewise.backends.support import torchao_private, torchscript_private, tracing_private
 
 ROOT = Path(__file__).resolve().parents[2]
 aten = torch.ops.aten
@@ -184,13 +185,13 @@ def _():
     model = Scripted()
     model.register_forward_pre_hook(before)
     module = torch.jit.script(model)
-    script = private.Script.of(module)
+    script = torchscript_private.Script.of(module)
     assert script.class_name().endswith("Scripted") and script.native.getattr("count") == 3
     assert [*map(str, script.graphs())] == [str(script.graph("forward"))]
-    assert list(private.script_children(module)) == ["first", "second"]
-    assert [*map(len, private.script_hooks(module))] == [1, 0]
+    assert list(torchscript_private.script_children(module)) == ["first", "second"]
+    assert [*map(len, torchscript_private.script_hooks(module))] == [1, 0]
     call = script.graph("forward").findNode("prim::CallFunction")
-    assert private.inlined_script_call(call).findNode("aten::mul")
+    assert torchscript_private.inlined_script_call(call).findNode("aten::mul")
 
 
 def result_size(function, size=None):
@@ -201,7 +202,7 @@ def result_size(function, size=None):
 
 @probe("composite_kernel")
 def _():
-    with private.composite_kernel(aten.max_pool1d.default, lambda x, *_: x.repeat(1, 1, 3)):
+    with tracing_private.composite_kernel(aten.max_pool1d.default, lambda x, *_: x.repeat(1, 1, 3)):
         assert result_size(lambda x: F.max_pool1d(x, 2)) == 12
     assert result_size(lambda x: F.max_pool1d(x, 2)) == 2
 
@@ -212,7 +213,7 @@ def _():
         size = result_size(torch.neg, Dim("n", min=1, max=8))
         return size.node.shape_env.bound_sympy(size.node.expr).lower
 
-    with private.size_one_stays_dynamic():
+    with tracing_private.size_one_stays_dynamic():
         assert least() == 1
     assert least() == 2
 
@@ -220,7 +221,9 @@ def _():
 @probe("pooled_size_rule")
 def _():
     x = torch.empty(1, 8, 8, device="meta")
-    with private.pooled_size_rule(lambda size, kernel, left, right, stride, dilation, ceil: 3):
+    with tracing_private.pooled_size_rule(
+        lambda size, kernel, left, right, stride, dilation, ceil: 3
+    ):
         assert F.max_pool2d(x, 2).shape == (1, 3, 3)
     assert F.max_pool2d(x, 2).shape == (1, 4, 4)
 
@@ -232,7 +235,7 @@ def _():
             torch.empty(1).expand(3).copy_(torch.empty(3))
 
     assert refuses(copy)
-    with private.no_overlap_check():
+    with tracing_private.no_overlap_check():
         copy()
 
 
@@ -242,7 +245,7 @@ def _():
         result_size(lambda x: x + 1 if x.shape[2] != 6 else x, Dim("n", max=8))
 
     assert refuses(export)
-    with private.guards_dropped(lambda guard, shapes: bool(guard.expr.free_symbols)):
+    with tracing_private.guards_dropped(lambda guard, shapes: bool(guard.expr.free_symbols)):
         export()
 
 
@@ -261,7 +264,7 @@ def _():
         model.register_buffer("kept", torch.ones(1))
         torch.export.export(model, (torch.ones(1),))
 
-    with private.buffer_assignments_ignored():
+    with tracing_private.buffer_assignments_ignored():
         export()
     assert refuses(export)
 
@@ -270,7 +273,7 @@ def _():
 def _():
     graph = fx.Graph()
     graph.output(graph.get_attr("name"))
-    with private.attribute_source(lambda base, path: repr((base, path))):
+    with tracing_private.attribute_source(lambda base, path: repr((base, path))):
         assert fx.GraphModule({"name": torch.ones(1)}, graph)() == ("self", "name")
     assert fx.GraphModule({"name": torch.ones(1)}, graph)() == 1
 
@@ -278,7 +281,7 @@ def _():
 @probe("signature_lookups_cached")
 def _():
     signature = exported().graph_signature
-    with private.signature_lookups_cached():
+    with tracing_private.signature_lookups_cached():
         assert signature.inputs_to_buffers is signature.inputs_to_buffers
     assert signature.inputs_to_buffers is not signature.inputs_to_buffers
 
@@ -287,12 +290,12 @@ def _():
 def _():
     graph = fx.Graph()
     graph.output(graph.call_function(abs, (graph.placeholder("x"),)))
-    with private.code_generation_deferred():
+    with tracing_private.code_generation_deferred():
         module = fx.GraphModule({}, graph)
     assert refuses(lambda: module.code)
     assert module(-2) == 2 and module.code == fx.GraphModule({}, graph).code
     nested = exported().module(check_guards=False)
-    with private.code_generation_deferred():
+    with tracing_private.code_generation_deferred():
         module = fx.GraphModule(nested, nested.graph)
     assert private.out_spec(module) == private.out_spec(nested)
 
@@ -302,7 +305,7 @@ def _():
     from executorch.exir.passes import NormalizeTransposePass
 
     idle, busy = exported().graph_module, exported().graph_module
-    with private.passes_skipped([NormalizeTransposePass], lambda module: module is idle):
+    with tracing_private.passes_skipped([NormalizeTransposePass], lambda module: module is idle):
         assert NormalizeTransposePass()(idle).graph_module is idle
         assert NormalizeTransposePass()(busy).graph_module is not busy
     assert NormalizeTransposePass()(idle).graph_module is not idle
@@ -313,7 +316,7 @@ def _():
     from executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils import _is_annotated
 
     node = fx.Graph().placeholder("x")
-    node.meta["quantization_annotation"] = private.new_annotation()
+    node.meta["quantization_annotation"] = torchao_private.new_annotation()
     assert _is_annotated([node])
 
 
@@ -331,7 +334,7 @@ def through_pt2e(patch=None):
 @probe("attribute_namer")
 def _():
     numbers = iter(range(100))
-    patch = private.attribute_namer(lambda prefix: lambda module: f"ours_{next(numbers)}")
+    patch = torchao_private.attribute_namer(lambda prefix: lambda module: f"ours_{next(numbers)}")
     observers, stored, _ = through_pt2e(patch)
     assert observers and all(name.startswith("ours_") for name in observers)
     assert any(name.startswith("ours_") for name in stored)
@@ -345,7 +348,7 @@ def _():
         counts.append(len(specs))
         return {key: number for number, key in enumerate(specs)}
 
-    through_pt2e(private.observer_grouping(groups))
+    through_pt2e(torchao_private.observer_grouping(groups))
     assert counts == [4]  # The layer's input, weight, bias and result.
 
 
@@ -354,14 +357,15 @@ def _():
     *_, prepared = through_pt2e()
     gc.collect()
     assert prepared() is not None
-    private.clear_device_caches()
+    torchao_private.clear_device_caches()
     gc.collect()
     assert prepared() is None
 
 
 def entries():
-    """What the module defines, and what it imports `as` itself to pass on."""
-    for node in ast.parse(Path(private.__file__).read_text()).body:
+    """What the modules define, and what they import `as` itself to pass on."""
+    modules = private, torchao_private, torchscript_private, tracing_private
+    for node in (x for each in modules for x in ast.parse(Path(each.__file__).read_text()).body):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Assign):
@@ -444,7 +448,7 @@ def test_no_other_module_uses_a_private_name_and_none_uses_mock():
         for line, name in private_uses(tree)
         if path in OTHERS or name == "mock"
     ]
-    assert not found, "Add an entry to torch_private.py or executorch_private.py."
+    assert not found, "Add an entry to one of backends/support/*_private.py."
 
 
 @pytest.mark.parametrize(
