@@ -68,6 +68,8 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     files, parts = host_files(host_targets(platform.machine()))
     for name, text in files.items():
         (directory / name).write_text(text, encoding="utf-8")
+    in_parts = {name for part in parts for name in part.files}
+    parts = [part for part in parts if _compiles([*compiler, *part.flags, *flags], directory)]
     common = [*compiler, *_FLAGS, *(f"-D{part.macro}" for part in parts)]
     cpp = [
         *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_USE_THREADPOOL"),
@@ -77,7 +79,8 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     own = {name: each for part in parts for name, each in part.files.items()}
     # The slow ones first, so that no core waits for them at the end.
     sources = {name: cpp for name in files if name.endswith(".cpp")}
-    sources |= {x: ["-x", "c", "-std=c99", *own.get(x, ())] for x in files if x.endswith(".c")}
+    wanted = (x for x in files if x.endswith(".c") and (x in own or x not in in_parts))
+    sources |= {x: ["-x", "c", "-std=c99", *own.get(x, ())] for x in wanted}
 
     def compile_one(name: str) -> str:
         output = str(directory / f"{name}.o")
@@ -104,6 +107,16 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     links += ["-lexecutorch", "-lexecutorch_threadpool"]
     _run([*compiler, "-shared", *flags, *objects, *links, "-o", str(library)])
     return library
+
+
+def _compiles(command: Sequence[str], directory: Path) -> bool:
+    """Whether the compiler and its assembler know the instruction sets that the flags name."""
+    (source := directory / "nothing.c").write_text("int nothing(void) { return 0; }\n")
+    try:
+        _run([*command, "-x", "c", "-c", str(source), "-o", f"{source}.o"])
+    except ProgramError:
+        return False
+    return True
 
 
 def executorch_folder() -> Path:

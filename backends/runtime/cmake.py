@@ -11,6 +11,7 @@ from stagewise.backends.targets import host_targets
 _HEAD = """\
 cmake_minimum_required(VERSION 3.19)
 project(stagewise_kernels C CXX)
+include(CheckCCompilerFlag)
 if(NOT EXECUTORCH_FOUND)
   # CMAKE_PREFIX_PATH can name another ExecuTorch than the one that Stagewise ran with.
   find_package(executorch REQUIRED HINTS [==[{executorch}]==])
@@ -52,8 +53,16 @@ def write_cmake_library(directory: str | os.PathLike[str]) -> None:
         )
     ]
     for part in parts:
+        condition = f'CMAKE_SYSTEM_PROCESSOR MATCHES "^({part.machines})$"'
+        if part.flags:
+            lines += [
+                f"if({condition})",
+                f'  check_c_compiler_flag("{" ".join(part.flags)}" {part.macro}_COMPILES)',
+                "endif()",
+            ]
+            condition += f" AND {part.macro}_COMPILES"
         lines += [
-            f'if(CMAKE_SYSTEM_PROCESSOR MATCHES "^({part.machines})$")',
+            f"if({condition})",
             f"  target_compile_definitions(stagewise_kernels PRIVATE {part.macro})",
         ]
         for name, flags in part.files.items():

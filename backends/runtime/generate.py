@@ -25,9 +25,11 @@ _SCALAR_TYPES = {
 
 @dataclass(frozen=True)
 class Part:
-    """What a target adds to the library, on its machines. The build defines `macro` there."""
+    """What a target adds to the library, on its machines and with a compiler that takes its
+    `flags`. The build then defines `macro`."""
 
     machines: str
+    flags: Sequence[str]
     macro: str
     #: Each C file's own compiler flags.
     files: dict[str, Sequence[str]]
@@ -45,7 +47,7 @@ def host_files(targets: Sequence[Target]) -> tuple[dict[str, str], list[Part]]:
             files = dict.fromkeys([*names, *map(sources.add, target.sources)], target.host.flags)
             if target.host.probe:
                 files[sources.add(target.host.probe, f"cpu_{target.identifier}.c")] = ()
-            parts.append(Part(target.host.machines, _macro(target), files))
+            parts.append(Part(target.host.machines, target.host.flags, _macro(target), files))
     return sources.files | {"registration.cpp": _registration(targets)}, parts
 
 

@@ -39,11 +39,15 @@ FOREIGN = [
 ]
 
 
-def build(directory, files, *flags):
-    """By GCC, which most hosts have, with the host library's flags. Firmware's tests use Clang."""
+def require_gcc():
     for program, package in ((GCC, "gcc-aarch64-linux-gnu"), ("qemu-aarch64", "qemu-user")):
         if not shutil.which(program):
             missing(f"{program} is missing (on Debian: apt-get install {package})")
+
+
+def build(directory, files, *flags):
+    """By GCC, which most hosts have, with the host library's flags. Firmware's tests use Clang."""
+    require_gcc()
     for name, text in files.items():
         (directory / name).parent.mkdir(exist_ok=True)
         (directory / name).write_text(text)

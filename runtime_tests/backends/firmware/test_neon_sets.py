@@ -2,17 +2,21 @@
 
 import platform
 import re
+import shutil
 
 import pytest
 import torch
 
 from runtime_tests.backends.firmware.devices import NEON_VARIANTS, require
 from runtime_tests.backends.firmware.test_costs import classified
-from runtime_tests.backends.firmware.test_neon_host import own_kernels
+from runtime_tests.backends.firmware.test_neon_host import GCC, own_kernels, require_gcc
 from runtime_tests.backends.firmware.test_sweep import Sweep, run_sweep
 from runtime_tests.backends.strategies import in_order, kernel_call
+from runtime_tests.support import run
+from stagewise.backends import write_cmake_library
 from stagewise.backends.emulation import toolchain
 from stagewise.backends.ops import OPS
+from stagewise.backends.runtime import build as host_build
 from stagewise.backends.runtime.generate import host_files
 from stagewise.backends.targets import TARGETS, host_targets, resolve_target
 from stagewise.backends.targets.neon import cpu
@@ -46,6 +50,51 @@ def test_host_is_the_best_set_that_the_cpu_has(features, name, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
     monkeypatch.setattr(cpu, "_has", lambda entry, bit, feature: feature in features)
     assert resolve_target("host").name == name
+
+
+def older_compiler(folder, lacking, otherwise):
+    """A command that refuses one extension, and hands any other call to `otherwise`."""
+    script = folder / "cc"
+    script.write_text(f"""#!/bin/sh
+        case "$*" in *+{lacking}*) echo "invalid feature modifier" >&2; exit 1;; esac
+        {otherwise}
+    """)
+    script.chmod(0o755)
+    return script
+
+
+def assert_builds_only(names, commands):
+    assert set(re.findall(r"-DSW_HOST_(\w+)", commands)) == {name.upper() for name in names}
+    assert set(re.findall(r"/conv_(neon\w*)\.c\b", commands)) == names
+    assert set(re.findall(r"/cpu_(neon\w*)\.c\b", commands)) == names - {"neon_plain"}
+
+
+LACKING = [("i8mm", {"neon_plain", "neon"}), ("dotprod", {"neon_plain"})]
+
+
+@pytest.mark.parametrize(("lacking", "left"), LACKING)
+def test_a_set_that_the_compiler_lacks_is_left_out(lacking, left, tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    log = tmp_path / "commands"
+    monkeypatch.setenv("CXX", str(older_compiler(tmp_path, lacking, f'echo "$*" >> {log}')))
+    host_build.build(tmp_path)
+    assert_builds_only(left, log.read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lacking", "left"), LACKING)
+def test_cmake_leaves_it_out_too(lacking, left, tmp_path):
+    require_gcc()
+    write_cmake_library(tmp_path / "kernels")
+    compiler = older_compiler(tmp_path, lacking, f'exec {shutil.which(GCC)} "$@"')
+    options = {
+        **{"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": "aarch64"},
+        **{"CMAKE_C_COMPILER": compiler, "CMAKE_EXPORT_COMPILE_COMMANDS": "ON"},
+        "EXECUTORCH_FOUND": "ON",
+    }
+    defined = (f"-D{name}={value}" for name, value in options.items())
+    run("cmake", "-S", "kernels", "-B", "build", *defined, cwd=tmp_path)
+    assert_builds_only(left, (tmp_path / "build" / "compile_commands.json").read_text())
 
 
 @pytest.mark.slow
