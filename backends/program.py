@@ -4,16 +4,19 @@ import io
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
 from stagewise.backends.emulation.result import Emulation
 from stagewise.backends.format import manifest, structure
 from stagewise.backends.format.report import Report
 from stagewise.backends.format.signature import Signature, TensorInfo
-from stagewise.backends.runtime import register_kernels
+from stagewise.backends.runtime import kept_for, register_kernels
 from stagewise.backends.support import executorch_private, files
 from stagewise.backends.support.errors import ProgramError, first_line
 from stagewise.backends.support.tables import table
@@ -87,12 +90,8 @@ class Program:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = self.signature.tensors_of(args, kwargs)
         with self._running:
-            if self._forward is None and self.manifest.needs_kernels:
-                manifest.check_registered(self.manifest.ops)
-                register_kernels()
             try:
-                self._forward = self._forward or self._loaded.load_method("forward")
-                outputs = self._forward.execute(tensors)
+                outputs = (self._forward or self._load_and_run)(tensors)
             except RuntimeError as error:
                 # A method that failed part way cannot be run again.
                 self._reload()
@@ -101,6 +100,15 @@ class Program:
                     "Its log, above, names the op."
                 ) from error
         return self._rebuild(outputs)
+
+    def _load_and_run(self, tensors: Sequence[Tensor]) -> Any:
+        if needs_kernels := self.manifest.needs_kernels:
+            manifest.check_registered(self.manifest.ops)
+            register_kernels()
+        method = self._loaded.load_method("forward")
+        self._forward = method.execute
+        with kept_for(method) if needs_kernels else nullcontext():
+            return method.execute(tensors)
 
     def bundle(self, directory: str | os.PathLike[str], name: str = "model") -> None:
         """Write the model as freestanding C99. `name` starts each of its files and symbols."""

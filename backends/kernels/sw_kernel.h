@@ -19,7 +19,12 @@
  * Given NULL, it returns the bytes that it needs, or -1 to decline these constants. Otherwise it
  * fills `memory`, which is aligned as scratch is. What it writes depends on the call's constants,
  * scalars and channel counts alone, never on a size that may be dynamic. The kernel gets that
- * memory as its second argument, `const void *cached`. */
+ * memory as its second argument, `const void *cached`. The constants are the operands that are
+ * constant in every call of the op, such as weights, and never its activations, state or mask.
+ *
+ * A host checks and plans a call again only when a shape or an address changes. So a plan reads no
+ * values but constants. Nor does a check of Stagewise's, unless its op has an index tensor or is
+ * `expression`; those, and users' checks, run every time. */
 #ifndef SW_KERNEL_H
 #define SW_KERNEL_H
 

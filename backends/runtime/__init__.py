@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from stagewise.backends.support.errors import ProgramError
 from stagewise.backends.targets import host_targets
 
 _LOADING = threading.Lock()
+_GROUPS = itertools.count(1)
 _OBSERVER = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -39,6 +42,7 @@ def _library_of(ops: tuple[str, ...], targets: tuple[str, ...]) -> ctypes.CDLL:
         library = ctypes.CDLL(str(path))
     except OSError as error:
         raise ProgramError(f"cannot load {path}: {error}. Delete it to have it rebuilt.") from error
+    library.stagewise_kept_bytes.restype = ctypes.c_int64
     if code := library.stagewise_register_kernels():
         raise ProgramError(f"ExecuTorch refused Stagewise's kernels, with error {code:#x}.")
     return library
@@ -52,6 +56,24 @@ def register_kernels() -> None:
     """
     with _LOADING:
         _library()
+
+
+@contextmanager
+def kept_for(method: object) -> Iterator[None]:
+    """The plans and caches that this thread's runs make are freed when `method` is."""
+    library, group = _library(), ctypes.c_int64(next(_GROUPS))
+    weakref.finalize(method, library.stagewise_release, group).atexit = False
+    library.stagewise_keep_for(group)
+    try:
+        yield
+    finally:
+        library.stagewise_keep_for(ctypes.c_int64(0))
+
+
+def kept_bytes() -> int:
+    """What the process holds in plans and caches, from one run of a method to the next."""
+    register_kernels()
+    return int(_library().stagewise_kept_bytes())
 
 
 def set_threads(count: int) -> None:

@@ -104,7 +104,7 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     objects = [job.result() for job in jobs]
     library = directory / "libstagewise.so"
     links = [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}"]
-    links += ["-lexecutorch", "-lexecutorch_threadpool"]
+    links += ["-lexecutorch", "-lexecutorch_threadpool", "-pthread"]
     _run([*compiler, "-shared", *flags, *objects, *links, "-o", str(library)])
     return library
 

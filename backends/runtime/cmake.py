@@ -26,10 +26,13 @@ target_compile_features(stagewise_kernels PUBLIC cxx_std_17)
 target_compile_options(stagewise_kernels PRIVATE {flags})
 target_compile_definitions(stagewise_kernels PUBLIC ${{EXECUTORCH_COMPILE_DEFINITIONS}})
 target_include_directories(stagewise_kernels SYSTEM PUBLIC ${{EXECUTORCH_INCLUDE_DIRS}})
-target_link_libraries(stagewise_kernels PUBLIC ${{EXECUTORCH_LIBRARIES}})
+# For stagewise.h.
+target_include_directories(stagewise_kernels INTERFACE include)
+find_package(Threads REQUIRED)
+target_link_libraries(stagewise_kernels PUBLIC ${{EXECUTORCH_LIBRARIES}} Threads::Threads)
 """
 _REGISTER = """\
-#include "glue.h"
+#include "stagewise.h"
 
 // Before main, as ExecuTorch's own kernel libraries do.
 [[maybe_unused]] static const int registered = stagewise_register_kernels();
@@ -73,5 +76,6 @@ def write_cmake_library(directory: str | os.PathLike[str]) -> None:
             ]
         lines.append("endif()\n")
     files = {f"source/{name}": text for name, text in sources.items()}
+    files["include/stagewise.h"] = sources["stagewise.h"]
     files["CMakeLists.txt"] = "\n".join(lines)
     write_generated(Path(directory), files, Path(directory, "source"))

@@ -1,6 +1,6 @@
 """The host library's source: the kernels, the glue, and an entry point for each op."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import torch
 
 from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import kernel_ops
-from stagewise.backends.ops.declaration import TENSOR_TYPES, Parameter
+from stagewise.backends.ops.declaration import TENSOR_TYPES, Op, Parameter
 from stagewise.backends.targets.declaration import Kernel, Target
 
 _GLUE = Path(__file__).resolve().parent
@@ -21,6 +21,7 @@ _SCALAR_TYPES = {
     name: " | ".join(f"admit(ScalarType::{_SCALAR_NAMES[each]})" for each in dtypes)
     for name, dtypes in TENSOR_TYPES.items()
 } | {"any": "kAnyType"}
+_PARAMS = "static_cast<const P *>(p)"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def host_files(targets: Sequence[Target]) -> tuple[dict[str, str], list[Part]]:
     """The files, for these targets. Every machine builds those that are in no part."""
     sources = Sources([kernel for target in targets for kernel in target.kernels])
     sources.add_symbols(op.portable.symbol for op in kernel_ops())
-    sources.add(_GLUE / "glue.cpp")
+    for path in sorted(_GLUE.glob("*.cpp")):
+        sources.add(path)
     parts = []
     for target in targets:
         if target.host and target.kernels:
@@ -56,31 +58,23 @@ def _macro(target: Target) -> str:
 
 
 def _registration(targets: Sequence[Target]) -> str:
-    """Each op offers a call to its kernels in the order of the targets' tables."""
     probes = {x.name: f"sw_cpu_has_{x.identifier}" for x in targets if x.host and x.host.probe}
-    lines = ['#include "glue.h"', *(f'extern "C" int {x}(void);' for x in probes.values())]
-    lines.append("namespace stagewise {")
+    lines = ['#include "glue.h"', 'extern "C" {', '#include "sw_ops.h"']
+    lines += [*(f"int {x}(void);" for x in probes.values()), "}", "namespace stagewise {"]
     for op in kernel_ops():
-        is_wide = "sw_is_wide(&p.weight)" if op.weights.widens else "false"
         lines += [
             f"static void {op.name}_entry(Context &context, Stack stack) {{",
-            f"  static const Variant<sw_{op.name}_params> variants[] = {{",
+            f"  using P = sw_{op.name}_params;",
+            "  static const Variant variants[] = {",
         ]
+        # A call is offered to the kernels in the order of the targets' tables.
         for target in targets:
             if tuned := op.candidates(target.kernels)[:-1]:
                 runs = f"{probes[target.name]}() != 0" if target.name in probes else "true"
                 variants = (_variant(each, runs) for each in tuned)
                 lines += [f"#ifdef {_macro(target)}", *variants, "#endif"]
-        lines += [
-            _variant(op.portable, "true"),
-            "  };",
-            f"  Reader reader(stack, {str(op.reads_channels_last).lower()});",
-            f"  sw_{op.name}_params p{{}};",
-            *map(_read, op.kernel.parameters),
-            f'  call(context, "{op.name}", reader, p, {_SCALAR_TYPES[op.kernel.result]}, '
-            f"sw_{op.name}_check, variants, {is_wide});",
-            "}",
-        ]
+        lines += [_variant(op.portable, "true"), "  };", *_description(op)]
+        lines += ["  call(context, op, stack);", "}"]
     lines += [
         "executorch::runtime::Span<const Kernel> kernels() {",
         "  static const Kernel all[] = {",
@@ -93,10 +87,48 @@ def _registration(targets: Sequence[Target]) -> str:
     return "\n".join([*lines, ""])
 
 
+def _description(op: Op) -> list[str]:
+    """The fields of an `Op` of glue.h."""
+    parameters = op.kernel.parameters
+
+    def slots(holds: Callable[[Parameter], bool]) -> str:
+        return "".join(f"{i}, " for i, each in enumerate(parameters) if holds(each)) + "SIZE_MAX"
+
+    varying = slots(lambda each: each.kind in ("Tensor", "SymInt"))
+    constants = slots(lambda each: each.kind == "Tensor" and each.name not in op.activations)
+    # Nothing is known of what the check of a user's op reads.
+    checks_values = bool(op.source) or any(each.dtype == "index" for each in parameters)
+    checks_values |= op.is_generated
+    is_wide = f"sw_is_wide(&{_PARAMS}->weight) != 0" if op.weights.widens else "(void)p, false"
+    return [
+        f"  static const size_t varying[] = {{{varying}}}, constants[] = {{{constants}}};",
+        f'  static const Op op = {{"{op.name}", sizeof(P), {str(op.reads_channels_last).lower()},',
+        f"    {_SCALAR_TYPES[op.kernel.result]}, varying, constants, {str(checks_values).lower()},",
+        "    [](Reader &reader, void *params) -> sw_tensor & {",
+        "      P &p = *new (params) P{};",
+        *(f"    {_read(each)}" for each in parameters),
+        "      return p.out;",
+        "    },",
+        f"    [](const void *p, sw_ints *s) {{ return sw_{op.name}_check({_PARAMS}, s); }},",
+        f"    [](const void *p) {{ return {is_wide}; }},",
+        "    variants};",
+    ]
+
+
 def _variant(kernel: Kernel, runs: str) -> str:
-    symbol, wide_weights = kernel.symbol, str(kernel.wide_weights).lower()
-    functions = f"nullptr, {symbol}_cache, {symbol}" if kernel.caches else symbol
-    return f'    {{{runs}, {wide_weights}, "{symbol}", {symbol}_plan, {functions}}},'
+    symbol = kernel.symbol
+    cached = "cached" * kernel.caches
+    inputs = f"{_PARAMS}, cached" if kernel.caches else _PARAMS
+    cache = f"[](const void *p, void *memory) {{ return {symbol}_cache({_PARAMS}, memory); }}"
+    lines = [
+        f'    {{{runs}, {str(kernel.wide_weights).lower()}, "{symbol}",',
+        f"[](const void *p) {{ return {symbol}_plan({_PARAMS}); }},",
+        f"[](const void *p, const void *{cached}, int32_t begin, int32_t end, void *scratch) {{",
+        f"  {symbol}({inputs}, begin, end, scratch);",
+        "},",
+        f"{cache if kernel.caches else 'nullptr'}}},",
+    ]
+    return "\n     ".join(lines)
 
 
 def _read(parameter: Parameter) -> str:

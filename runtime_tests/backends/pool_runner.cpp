@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "glue.h"
+#include "stagewise.h"
 
 // The wheel exports these, but leaves their header out.
 namespace executorch::extension::threadpool {

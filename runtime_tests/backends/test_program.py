@@ -328,17 +328,16 @@ def test_calls_from_several_threads_keep_their_results(stages):
 def test_a_call_waits_for_one_that_is_running(stages):
     """The runtime holds the GIL today, which would hide a missing lock from the test above."""
     program, x, running = sw.Program(stages.program.buffer), torch.randn(NET_INPUT), []
-    expected, method = program(x), program._forward
+    expected, forward = program(x), program._forward
 
-    class Slow:
-        def execute(self, tensors):
-            running.append(None)
-            time.sleep(0.005)
-            assert len(running) == 1
-            running.pop()
-            return method.execute(tensors)
+    def slow(tensors):
+        running.append(None)
+        time.sleep(0.005)
+        assert len(running) == 1
+        running.pop()
+        return forward(tensors)
 
-    program._forward = Slow()
+    program._forward = slow
     with ThreadPoolExecutor(4) as pool:
         assert_identical(list(pool.map(program, [x] * 8)), [expected] * 8)
 

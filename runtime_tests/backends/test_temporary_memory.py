@@ -1,33 +1,21 @@
 """Programs in a C++ application whose temporary pool has a fixed size."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import stagewise.compiler as sw
-from runtime_tests.support import assert_identical, normal, plain, run, run_stages, trained
-from stagewise.backends.runtime import build, generate
+from runtime_tests.backends.cpp_programs import build_runner
+from runtime_tests.support import assert_identical, normal, plain, run_stages, trained
 from stagewise.backends.targets import resolve_target
 
 
 @pytest.fixture(scope="module")
 def in_pool(tmp_path_factory, at_most_avx2):
     """Runs a program and checks its result. Gives each kernel's threads, or else the error log."""
-    folder, root = tmp_path_factory.mktemp("pool"), build.executorch_folder()
-    for name, text in generate.host_files([])[0].items():
-        (folder / name).write_text(text)
-    c10 = root / "include/executorch/runtime/core/portable_type/c10"
-    run(
-        *(*build.find_compiler(), "-std=c++17", "-w", "-DC10_USING_CUSTOM_GENERATED_MACROS"),
-        *(f"-I{x}" for x in (folder, root / "include", c10)),
-        *(Path(__file__).with_name("pool_runner.cpp"), build.cached_library(), "-o", "runner"),
-        *(f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}", "-Wl,--no-as-needed"),
-        *("-lexecutorch", "-lexecutorch_threadpool", "-lexecutorch_kernels_optimized"),
-        cwd=folder,
-    )
+    build_runner("pool_runner.cpp", folder := tmp_path_factory.mktemp("pool"))
 
     def run_program(program, pool_bytes):
         x = torch.randn(program.inputs[0].shape)
@@ -45,16 +33,14 @@ def in_pool(tmp_path_factory, at_most_avx2):
     return run_program
 
 
-def test_a_smaller_pool_means_fewer_threads_then_a_plainer_kernel(in_pool):
+def test_a_smaller_pool_means_a_plainer_kernel(in_pool):
     if resolve_target("host").name != "avx2":
         pytest.skip("this CPU has no AVX2")
     layer = trained(nn.Conv2d(512, 64, 3, padding=1))
     program = run_stages(layer, normal((1, 512, 14, 14)), count=1).program
     needed = program.report.temporary_bytes
     assert needed > 2**20
-    assert in_pool(program, 4 * needed)["sw_conv_winograd_avx2"] == 4
-    assert in_pool(program, 2 * needed)["sw_conv_winograd_avx2"] == 2
-    assert in_pool(program, needed)["sw_conv_winograd_avx2"] == 1
+    assert in_pool(program, needed)["sw_conv_winograd_avx2"] == 4
     assert "sw_conv_avx2" in in_pool(program, needed - 128)
     assert "sw_conv_portable" in in_pool(program, 8192)
     assert "Give it report.temporary_bytes" in in_pool(program, 4096)
