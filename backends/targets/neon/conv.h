@@ -12,7 +12,7 @@
 #define SW_HAS_PAIRS 0
 #define sw_pairs_bytes(band) 0
 #define sw_prepare_pairs(b, band, memory) 0
-#define sw_pair_tiles tiles
+#define sw_pair_tiles(b, count, out, scheme) ((void)(b), (void)(count), (void)(out))
 #endif
 
 typedef void tiles_function(const sw_block *b, int32_t count, int8_t *out);
@@ -31,6 +31,10 @@ DEFINE_TILES(by_chunk_8, 2, SW_DENSE_BY_CHUNK)
 DEFINE_TILES(by_chunk_16, 4, SW_DENSE_BY_CHUNK)
 DEFINE_TILES(depthwise_8, 2, SW_DEPTHWISE)
 DEFINE_TILES(depthwise_16, 4, SW_DEPTHWISE)
+
+SW_SHARED void paired_16(const sw_block *b, int32_t count, int8_t *out) {
+  sw_pair_tiles(b, count, out, SCHEME);
+}
 
 SW_FOLDED int is_alone(const sw_band *band) {
   const sw_conv_shape *s = &band->s;
@@ -124,7 +128,7 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
       if (SCHEME != INT8 && !s->depthwise && !is_alone(band))
         sw_add_split_bias(b, s->runs * s->chunks, block, SCHEME);
       if (SW_HAS_PAIRS)
-        b->is_paired = sw_prepare_pairs(b, band, memory + band->bytes);
+        b->is_paired = !is_alone(band) && sw_prepare_pairs(b, band, memory + band->bytes);
     }
     if (sw_has_quads(band, SCHEME))
       sw_band_quads(band, x + first, memory, b->pixels[count - 1] + b->runs[b->run_count - 1]);
@@ -133,7 +137,7 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
     if (SW_UNLIKELY(band->gathers))
       tiles_by_row(p, band, b, count, out + first * bytes);
     else if (SW_HAS_PAIRS && b->is_paired)
-      sw_pair_tiles(b, count, out + first * bytes);
+      paired_16(b, count, out + first * bytes);
     else
       tiles(b, count, out + first * bytes);
   }

@@ -37,5 +37,6 @@ _SHARED = (
 PLAIN, DOTPROD = _kernels("plain"), _kernels("")
 I8MM = (
     *dense.convolutions("i8mm", "", repacks=True),
-    *(each for each in DOTPROD if each.source.name != "conv.c"),
+    *dense.convolutions("i8mm", "_int16x8", repacks=True),
+    *(each for each in DOTPROD if each.source.stem not in ("conv", "conv_int16x8")),
 )

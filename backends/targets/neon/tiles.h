@@ -37,13 +37,6 @@ SW_FOLDED int8x16x2_t load_filters(const int8_t *weight, sw_scheme scheme) {
   return filters;
 }
 
-/* Four values, then zeros. */
-SW_FOLDED int8x16_t sw_load_chunk(const int8_t *from) {
-  int32_t four;
-  memcpy(&four, from, sizeof four);
-  return vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
-}
-
 /* A macro, since the lane must be a literal. */
 #define CHUNK_ON_LANE(lane)                                                                        \
   UNROLLED for (int v = 0; v < vectors; v += 2, weight += 32) {                                    \

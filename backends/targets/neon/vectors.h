@@ -32,6 +32,13 @@ SW_FOLDED int8x16_t sw_load_before(const int8_t *from, const int8_t *end) {
   return bytes;
 }
 
+/* Four values, then zeros. */
+SW_FOLDED int8x16_t sw_load_chunk(const int8_t *from) {
+  int32_t four;
+  memcpy(&four, from, sizeof four);
+  return vreinterpretq_s8_s32(vsetq_lane_s32(four, vdupq_n_s32(0), 0));
+}
+
 /* Stores the first `count` bytes, or all 16. */
 SW_FOLDED void sw_store_first(int8_t *to, int8x16_t bytes, int32_t count) {
   if (!SW_UNLIKELY(count < 16)) {

@@ -1,4 +1,4 @@
-/* What pairs.h needs, by SMMLA. A vector has the sums of two channels for two pixels. */
+/* What pairs.h needs, by SMMLA. A vector has the sums of two channels for two rows. */
 #ifndef SW_NEON_I8MM_PRODUCTS_H
 #define SW_NEON_I8MM_PRODUCTS_H
 
@@ -8,7 +8,7 @@
 
 #include "../block.h"
 
-enum { PAIR_PIXELS = 4, REPACKS = 1 };
+enum { PAIR_ROWS = 4, REPACKS = 1 };
 
 /* Interleaves each two chunks, so that a vector holds eight weights of two channels. A run's odd
  * chunk is paired with itself, and its copy meets zeros. */
@@ -36,30 +36,48 @@ SW_FOLDED int32x4_t halves(int32x4_t a, int32x4_t b, int half) {
   return vreinterpretq_s32_s64(half ? vzip2q_s64(first, second) : vzip1q_s64(first, second));
 }
 
-SW_FOLDED int32x4_t first_sums(int32x4_t bias, int half) { return halves(bias, bias, half); }
+SW_FOLDED int32x4_t first_sums(int32x4_t even, int32x4_t odd, int i) {
+  return halves(even, odd, i % 2);
+}
 
-SW_FOLDED const int8_t *add_pair(int32x4_t *sums, const int8x16_t *values, const int8_t *weight,
-                                 int pixels, int half) {
-  UNROLLED for (int v = 0; v < 8; v += 4) {
+/* Four chunks, two, or a run's last. */
+SW_FOLDED const int8_t *add_chunks(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
+                                   const int8_t *weight, int rows, int chunks) {
+  int32x4_t values[PAIR_ROWS];
+  UNROLLED for (int r = 0; r < rows; ++r) {
+    values[r] = vreinterpretq_s32_s8(chunks == 4   ? vld1q_s8(x[r] + at)
+                                     : chunks == 2 ? vcombine_s8(vld1_s8(x[r] + at), vdup_n_s8(0))
+                                                   : sw_load_chunk(x[r] + at));
+  }
+  UNROLLED for (int k = 0; k < (chunks + 1) / 2 * 2; ++k) {
     const int8x16x4_t filters = vld1q_s8_x4(weight);
     weight += 64;
     /* LD1 takes no offset, so this keeps one pointer that each load advances. */
     __asm__("" : "+r"(weight));
-    UNROLLED for (int r = 0; r < pixels; r += 2) {
-      const int8x16_t x = vreinterpretq_s8_s32(halves(
-          vreinterpretq_s32_s8(values[r]), vreinterpretq_s32_s8(values[(r + 1) % pixels]), half));
-      UNROLLED for (int i = 0; i < 4; ++i) {
-        sums[4 * r + v + i] = vmmlaq_s32(sums[4 * r + v + i], x, filters.val[i]);
-      }
+    UNROLLED for (int r = 0; r < rows; r += 2) {
+      const int8x16_t both = vreinterpretq_s8_s32(halves(values[r], values[(r + 1) % rows], k / 2));
+      int32x4_t *const sum = sums + 4 * r + k % 2 * 4;
+      UNROLLED for (int i = 0; i < 4; ++i) { sum[i] = vmmlaq_s32(sum[i], both, filters.val[i]); }
     }
   }
   return weight;
 }
 
-#define add_chunk(sums, values, weight, pixels) add_pair(sums, values, weight, pixels, 0)
+SW_FOLDED const int8_t *add_run(int32x4_t *sums, const int8_t *const *x, ptrdiff_t at,
+                                ptrdiff_t chunks, const int8_t *weight, int rows) {
+  const ptrdiff_t whole = at + DEPTH * (chunks & ~3);
+  SW_NOT_UNROLLED for (; at != whole; at += 4 * DEPTH) {
+    weight = add_chunks(sums, x, at, weight, rows, 4);
+  }
+  if (!(chunks & 3))
+    return weight;
+  if (chunks & 2)
+    weight = add_chunks(sums, x, at, weight, rows, 2), at += 2 * DEPTH;
+  return chunks & 1 ? add_chunks(sums, x, at, weight, rows, 1) : weight;
+}
 
-SW_FOLDED int32x4_t four_channels(const int32x4_t *sums, int pixel, int v) {
-  return halves(sums[pixel / 2 * 8 + 2 * v], sums[pixel / 2 * 8 + 2 * v + 1], pixel % 2);
+SW_FOLDED int32x4_t four_channels(const int32x4_t *sums, int row, int v) {
+  return halves(sums[row / 2 * 8 + 2 * v], sums[row / 2 * 8 + 2 * v + 1], row % 2);
 }
 
 #endif
