@@ -5,7 +5,6 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from stagewise.backends.runtime.generate import host_files
+from stagewise.backends.runtime.generate import Part, host_files
 from stagewise.backends.support import cache
 from stagewise.backends.support.errors import ProgramError
 from stagewise.backends.support.progress import progress
@@ -69,7 +68,7 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     for name, text in files.items():
         (directory / name).write_text(text, encoding="utf-8")
     in_parts = {name for part in parts for name in part.files}
-    parts = [part for part in parts if _compiles([*compiler, *part.flags, *flags], directory)]
+    parts = [part for part in parts if _can_build(part, [*compiler, *flags], directory)]
     common = [*compiler, *_FLAGS, *(f"-D{part.macro}" for part in parts)]
     cpp = [
         *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_USE_THREADPOOL"),
@@ -84,14 +83,7 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
 
     def compile_one(name: str) -> str:
         output = str(directory / f"{name}.o")
-        command = [*common, *sources[name], *flags, "-c", str(directory / name), "-o", output]
-        try:
-            _run(command)
-        except ProgramError as error:
-            # GCC may know instructions that its assembler does not, and C cannot ask about that.
-            if not re.search(r"\.s:\d+: ", str(error)):
-                raise
-            _run([*command, "-DSW_OLD_ASSEMBLER"])
+        _run([*common, *sources[name], *flags, "-c", str(directory / name), "-o", output])
         return output
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -109,11 +101,11 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     return library
 
 
-def _compiles(command: Sequence[str], directory: Path) -> bool:
-    """Whether the compiler and its assembler know the instruction sets that the flags name."""
-    (source := directory / "nothing.c").write_text("int nothing(void) { return 0; }\n")
+def _can_build(part: Part, compiler: Sequence[str], directory: Path) -> bool:
+    """Whether the compiler and its assembler know the instruction set."""
+    (source := directory / "trial.c").write_text(part.trial)
     try:
-        _run([*command, "-x", "c", "-c", str(source), "-o", f"{source}.o"])
+        _run([*compiler, *part.flags, "-x", "c", "-c", str(source), "-o", f"{source}.o"])
     except ProgramError:
         return False
     return True

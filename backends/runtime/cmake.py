@@ -11,7 +11,7 @@ from stagewise.backends.targets import host_targets
 _HEAD = """\
 cmake_minimum_required(VERSION 3.19)
 project(stagewise_kernels C CXX)
-include(CheckCCompilerFlag)
+include(CheckCSourceCompiles)
 if(NOT EXECUTORCH_FOUND)
   # CMAKE_PREFIX_PATH can name another ExecuTorch than the one that Stagewise ran with.
   find_package(executorch REQUIRED HINTS [==[{executorch}]==])
@@ -56,16 +56,13 @@ def write_cmake_library(directory: str | os.PathLike[str]) -> None:
         )
     ]
     for part in parts:
-        condition = f'CMAKE_SYSTEM_PROCESSOR MATCHES "^({part.machines})$"'
-        if part.flags:
-            lines += [
-                f"if({condition})",
-                f'  check_c_compiler_flag("{" ".join(part.flags)}" {part.macro}_COMPILES)',
-                "endif()",
-            ]
-            condition += f" AND {part.macro}_COMPILES"
+        is_machine = f'CMAKE_SYSTEM_PROCESSOR MATCHES "^({part.machines})$"'
         lines += [
-            f"if({condition})",
+            f"if({is_machine})",
+            f'  set(CMAKE_REQUIRED_FLAGS "{" ".join(part.flags)}")',
+            f"  check_c_source_compiles([==[{part.trial}]==] {part.macro}_COMPILES)",
+            "endif()",
+            f"if({is_machine} AND {part.macro}_COMPILES)",
             f"  target_compile_definitions(stagewise_kernels PRIVATE {part.macro})",
         ]
         for name, flags in part.files.items():

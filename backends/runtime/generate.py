@@ -26,11 +26,13 @@ _PARAMS = "static_cast<const P *>(p)"
 
 @dataclass(frozen=True)
 class Part:
-    """What a target adds to the library, on its machines and with a compiler that takes its
-    `flags`. The build then defines `macro`."""
+    """What a target adds to the library, on its machines and with a compiler that builds
+    `trial` with `flags`. The build then defines `macro`."""
 
     machines: str
     flags: Sequence[str]
+    #: A C program.
+    trial: str
     macro: str
     #: Each C file's own compiler flags.
     files: dict[str, Sequence[str]]
@@ -49,7 +51,10 @@ def host_files(targets: Sequence[Target]) -> tuple[dict[str, str], list[Part]]:
             files = dict.fromkeys([*names, *map(sources.add, target.sources)], target.host.flags)
             if target.host.probe:
                 files[sources.add(target.host.probe, f"cpu_{target.identifier}.c")] = ()
-            parts.append(Part(target.host.machines, target.host.flags, _macro(target), files))
+            trial = f'__asm__("{target.host.instruction}");\nint main(void) {{ return 0; }}\n'
+            parts.append(
+                Part(target.host.machines, target.host.flags, trial, _macro(target), files)
+            )
     return sources.files | {"registration.cpp": _registration(targets)}, parts
 
 

@@ -108,6 +108,9 @@ class Host:
     probe: Path | None = None
     #: The same question in Python, for `target="host"`, which must work with no C compiler.
     is_present: Callable[[], bool] = lambda: True
+    #: A line of assembly that only an assembler which knows the set accepts. A build leaves the
+    #: kernels out if it, or the flags, are refused.
+    instruction: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "probe", self.probe and Path(self.probe).absolute())

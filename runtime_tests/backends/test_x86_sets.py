@@ -17,11 +17,9 @@ from runtime_tests.backends.single_call import single_call
 from runtime_tests.support import missing
 from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import OPS
-from stagewise.backends.runtime import build as host_build
 from stagewise.backends.runtime import kernel_overrides
 from stagewise.backends.runtime.build import find_compiler
 from stagewise.backends.support.arithmetic import fixed_points
-from stagewise.backends.support.errors import ProgramError
 from stagewise.backends.targets import TARGETS
 
 AVX2 = TARGETS["avx2"]
@@ -224,25 +222,6 @@ def test_the_real_instructions_compile(tmp_path, name, instruction):
     flags = (*AVX2.host.flags, "-O3", "-Wall", "-Wextra", "-Werror", "-save-temps")
     build(tmp_path, [name], *flags)
     assert re.search(instruction, "".join(path.read_text() for path in tmp_path.glob("*.s")))
-
-
-@pytest.mark.parametrize("message", ["/tmp/cc1.s:7: Error: no such instruction", "x.c:7: error"])
-def test_only_an_assemblers_refusal_leaves_a_set_out(tmp_path, monkeypatch, message):
-    script = tmp_path / "c++"
-    script.write_text(f"""#!/bin/sh
-        case "$*" in
-          *-DSW_OLD_ASSEMBLER*) echo "$*" >> {tmp_path}/again;;
-          *" -c "*/conv_portable.c*) echo "{message}" >&2; exit 1;;
-        esac
-    """)
-    script.chmod(0o755)
-    monkeypatch.setenv("CXX", str(script))
-    if ".s:" in message:
-        host_build.build(tmp_path)
-        assert (tmp_path / "again").read_text().count("\n") == 1
-    else:
-        with pytest.raises(ProgramError, match=message):
-            host_build.build(tmp_path)
 
 
 @on_x86

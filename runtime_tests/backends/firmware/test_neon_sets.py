@@ -3,6 +3,7 @@
 import platform
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from stagewise.backends.ops import OPS
 from stagewise.backends.runtime import build as host_build
 from stagewise.backends.runtime.generate import host_files
 from stagewise.backends.targets import TARGETS, host_targets, resolve_target
+from stagewise.backends.targets.declaration import Host
 from stagewise.backends.targets.neon import cpu
 
 
@@ -95,6 +97,13 @@ def test_cmake_leaves_it_out_too(lacking, left, tmp_path):
     defined = (f"-D{name}={value}" for name, value in options.items())
     run("cmake", "-S", "kernels", "-B", "build", *defined, cwd=tmp_path)
     assert_builds_only(left, (tmp_path / "build" / "compile_commands.json").read_text())
+
+
+@pytest.mark.parametrize(("instruction", "is_built"), [("nop", True), ("no_such v0", False)])
+def test_a_set_needs_an_assembler_that_knows_its_instruction(instruction, is_built, tmp_path):
+    target = TARGETS["neon"]
+    _, (part,) = host_files([replace(target, host=Host(".*", instruction=instruction))])
+    assert host_build._can_build(part, host_build.find_compiler(), tmp_path) == is_built
 
 
 @pytest.mark.slow
