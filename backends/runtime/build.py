@@ -63,21 +63,16 @@ def cached_library() -> Path:
 
 def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     """Build the library in `directory`, with any further compiler flags."""
-    compiler, root = find_compiler(), executorch_folder()
+    compiler = find_compiler()
     files, parts = host_files(host_targets(platform.machine()))
     for name, text in files.items():
         (directory / name).write_text(text, encoding="utf-8")
     in_parts = {name for part in parts for name in part.files}
     parts = [part for part in parts if _can_build(part, [*compiler, *flags], directory)]
     common = [*compiler, *_FLAGS, *(f"-D{part.macro}" for part in parts)]
-    cpp = [
-        *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_USE_THREADPOOL"),
-        *("-isystem", str(root / "include")),
-        *("-isystem", str(root / "include/executorch/runtime/core/portable_type/c10")),
-    ]
     own = {name: each for part in parts for name, each in part.files.items()}
     # The slow ones first, so that no core waits for them at the end.
-    sources = {name: cpp for name in files if name.endswith(".cpp")}
+    sources = {name: cpp_flags() for name in files if name.endswith(".cpp")}
     wanted = (x for x in files if x.endswith(".c") and (x in own or x not in in_parts))
     sources |= {x: ["-x", "c", "-std=c99", *own.get(x, ())] for x in wanted}
 
@@ -95,9 +90,7 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
             pool.shutdown(cancel_futures=True)
     objects = [job.result() for job in jobs]
     library = directory / "libstagewise.so"
-    links = [f"-L{root / 'lib'}", f"-Wl,-rpath,{root / 'lib'}"]
-    links += ["-lexecutorch", "-lexecutorch_threadpool", "-pthread"]
-    _run([*compiler, "-shared", *flags, *objects, *links, "-o", str(library)])
+    _run([*compiler, "-shared", *flags, *objects, *link_flags(), "-o", str(library)])
     return library
 
 
@@ -109,6 +102,22 @@ def _can_build(part: Part, compiler: Sequence[str], directory: Path) -> bool:
     except ProgramError:
         return False
     return True
+
+
+def cpp_flags() -> list[str]:
+    """For C++ that includes the headers of the installed ExecuTorch."""
+    root = executorch_folder()
+    return [
+        *("-std=c++17", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_USE_THREADPOOL"),
+        *("-isystem", str(root / "include")),
+        *("-isystem", str(root / "include/executorch/runtime/core/portable_type/c10")),
+    ]
+
+
+def link_flags() -> list[str]:
+    folder = executorch_folder() / "lib"
+    libraries = "-lexecutorch", "-lexecutorch_threadpool", "-pthread"
+    return [f"-L{folder}", f"-Wl,-rpath,{folder}", *libraries]
 
 
 def executorch_folder() -> Path:

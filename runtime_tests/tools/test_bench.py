@@ -45,18 +45,21 @@ def test_the_bench_prints_every_flow_at_each_thread_count(small_model, capsys):
     printed = host_bench(capsys, "--threads", "1", "2", "--skip", "correct_biases")
     notes, *tables = printed.split("Threads: ")
     assert "int8 channels-last" in notes and "softmax" in notes and "correct_biases" in notes
+    assert re.match(r"CPU: .+\. Stagewise's kernels: [\w-]+\.", notes)
     assert [table[0] for table in tables] == ["1", "2"]
     share = r" +\d+ %" if peak.loop() else ""
     accuracy = r" +([\d.]+|inf) +[\d,]+ +[\d.]+\n"
     for table in tables:
         for flow in ("Stagewise", "Stagewise, skip"):
-            assert re.search(rf"kws +{flow} +[\d,.]+ +[\d.]+x +[\d.]+x{share}{accuracy}", table)
+            speed = r" +[\d,.]+ +[\d.]+x +[\d.]+x +[\d,.]+ +[\d.]+x"
+            assert re.search(rf"kws +{flow}{speed}{share}{accuracy}", table)
             assert re.search(rf"{flow} runs [\d.]+x as fast, and compiles [\d.]+x", table)
         for flow in ("XNNPACK int8", "XNNPACK fp32", "ONNX Runtime int8"):
-            row = re.search(rf"kws +{flow} +[\d,.]+( +fastest)?{accuracy}", table)
-            assert float(row[2]) > 5
+            row = re.search(rf"kws +{flow}(?: +[\d,.]+(?: +fastest)?){{2}}{accuracy}", table)
+            assert float(row[1]) > 5
         assert re.search(r"kws +LiteRT int8 +absent", table)
-        assert table.count(" fastest") == 2  # The heading, and one peer.
+        assert len(re.findall(r"\d +fastest", table)) == 2
+        assert len(re.findall(r"[\d.]+x as fast from Python, and [\d.]+x without", table)) == 2
 
 
 def test_a_peer_that_is_not_installed_is_skipped(monkeypatch, capsys):

@@ -2,10 +2,12 @@
 
 import importlib.util
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from torch import Tensor
 
+from stagewise.tools.bench.native import Native
 from stagewise.tools.bench.workloads import Workload
 
 
@@ -18,6 +20,8 @@ class Runner:
     call: Callable[[], object]
     #: From one of the workload's inputs to a float output.
     predict: Callable[[Tensor], Tensor]
+    #: The same file and input without Python, until the stack closes.
+    native: Callable[[ExitStack], Native]
 
 
 @dataclass(frozen=True)

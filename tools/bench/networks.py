@@ -1,15 +1,17 @@
 """Stagewise beside its peers on this machine."""
 
+import platform
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from stagewise.backends import Program
+from stagewise.backends import Program, resolve_target
 from stagewise.backends.support.tables import columns
 from stagewise.tools.bench import litert, onnx_runtime, peak, pte_flows, workloads
 from stagewise.tools.bench.flow import Flow, Runner
@@ -22,7 +24,7 @@ _PEERS = (_BASELINE, pte_flows.XNNPACK_FP32, litert.FLOW, onnx_runtime.FLOW)
 #: The convolutional networks, which the geometric means cover.
 _AVERAGED = ("kws", "resnet8", "vww", "resnet18", "mobilenet_v2")
 _HEADER = (
-    *("latency µs", "vs XNNPACK", "vs fastest", "of peak"),
+    *("latency µs", "vs XNNPACK", "vs fastest", "no Python µs", "vs fastest", "of peak"),
     *("SQNR dB", "top-1 %", "file bytes", "compile s"),
 )
 
@@ -34,17 +36,30 @@ class _Built:
 
 
 @dataclass(frozen=True)
-class _Timing:
+class _Latencies:
     seconds: Mapping[Flow, float]
-    #: One core's multiply-adds in a second.
-    peak_rate: float | None
 
     @property
     def fastest_peer(self) -> Flow:
         return min((flow for flow in self.seconds if flow.is_peer), key=self.seconds.__getitem__)
 
-    def lead(self, flow: Flow, peer: Flow) -> float:
-        return self.seconds[peer] / self.seconds[flow]
+    def lead(self, flow: Flow, peer: Flow | None = None) -> float:
+        """By default over the fastest."""
+        return self.seconds[peer or self.fastest_peer] / self.seconds[flow]
+
+    def cells(self, flow: Flow) -> tuple[str, str]:
+        lead = (
+            "fastest" * (flow is self.fastest_peer) if flow.is_peer else f"{self.lead(flow):.2f}x"
+        )
+        return f"{self.seconds[flow] * 1e6:,.1f}", lead
+
+
+@dataclass(frozen=True)
+class _Timing:
+    python: _Latencies
+    native: _Latencies
+    #: One core's multiply-adds in a second.
+    peak_rate: float | None
 
 
 def _build(workload: Workload, chosen: Sequence[Flow]) -> dict[Flow, _Built]:
@@ -62,10 +77,19 @@ def _warm_up(chosen: Sequence[Flow]) -> None:
 
 
 def _time(runners: Mapping[Flow, Runner], seconds: float, threads: int) -> _Timing:
-    calls, loop = [runner.call for runner in runners.values()], peak.loop()
-    times = latencies([*calls, loop] if loop else calls, seconds, threads)
-    peak_rate = peak.MACS / times.pop() if loop else None
-    return _Timing(dict(zip(runners, times, strict=True)), peak_rate)
+    with ExitStack() as cleanup:
+        natives = {flow: runner.native(cleanup) for flow, runner in runners.items()}
+        calls = [x for flow, each in natives.items() for x in (runners[flow].call, each.call)]
+        calls += filter(None, [*(each.idle for each in natives.values()), loop := peak.loop()])
+        times = dict(zip(calls, latencies(calls, seconds, threads), strict=True))
+    native = {
+        flow: times[each.call] / each.count - (times[each.idle] if each.idle else 0)
+        for flow, each in natives.items()
+    }
+    python = {flow: times[runner.call] for flow, runner in runners.items()}
+    return _Timing(
+        _Latencies(python), _Latencies(native), peak.MACS / times[loop] if loop else None
+    )
 
 
 def _top1(workload: Workload, outputs: Tensor) -> str:
@@ -75,13 +99,12 @@ def _top1(workload: Workload, outputs: Tensor) -> str:
 
 
 def _speed(flow: Flow, file: bytes, timing: _Timing, threads: int) -> list[str]:
-    seconds = timing.seconds[flow]
+    (latency, lead), native = timing.python.cells(flow), timing.native.cells(flow)
     if flow.is_peer:
-        return [f"{seconds * 1e6:,.1f}", "", "fastest" * (flow is timing.fastest_peer), ""]
-    leads = (f"{timing.lead(flow, peer):.2f}x" for peer in (_BASELINE, timing.fastest_peer))
-    rate = Program(file).report.macs / seconds / threads
+        return [latency, "", lead, *native, ""]
+    rate = Program(file).report.macs / timing.python.seconds[flow] / threads
     share = f"{100 * rate / timing.peak_rate:.0f} %" if timing.peak_rate else ""
-    return [f"{seconds * 1e6:,.1f}", *leads, share]
+    return [latency, f"{timing.python.lead(flow, _BASELINE):.2f}x", lead, *native, share]
 
 
 def _show_model(
@@ -108,7 +131,7 @@ def _show_model(
         compiling = f"{built[flow].seconds:.1f}" if flow.compiles else ""
         figures = *_speed(flow, file, timing, threads), noise, _top1(workload, outputs)
         rows.append((name, flow.name, *figures, f"{len(file):,}", compiling))
-    print(f"\n{columns(rows, 'llrrrrrrrr')}", flush=True)
+    print(f"\n{columns(rows, 'llrrrrrrrrrr')}", flush=True)
     return timing
 
 
@@ -120,13 +143,19 @@ def _show_means(
         print(f"One core's peak: {statistics.median(rates) / 1e9:.1f} GMAC/s.")
     if not (names := [name for name in _AVERAGED if name in timings]):
         return
-    print(f"Geometric means against {_BASELINE.name}, over {', '.join(names)}:")
+    print(f"Geometric means over {', '.join(names)}:")
+    mean, chosen = statistics.geometric_mean, [timings[name] for name in names]
     for flow in ours:
-        speed = statistics.geometric_mean(timings[name].lead(flow, _BASELINE) for name in names)
-        compiling = statistics.geometric_mean(
-            built[name][_BASELINE].seconds / built[name][flow].seconds for name in names
+        speed = mean(each.python.lead(flow, _BASELINE) for each in chosen)
+        compiling = mean(built[x][_BASELINE].seconds / built[x][flow].seconds for x in names)
+        python = mean(each.python.lead(flow) for each in chosen)
+        native = mean(each.native.lead(flow) for each in chosen)
+        print(
+            f"  Against {_BASELINE.name}, {flow.name} runs {speed:.2f}x as fast, and compiles "
+            f"{compiling:.2f}x as fast.\n"
+            f"  Against each model's fastest peer, it runs {python:.2f}x as fast from Python, and "
+            f"{native:.2f}x without."
         )
-        print(f"  {flow.name} runs {speed:.2f}x as fast, and compiles {compiling:.2f}x as fast.")
 
 
 def choose_flows(skip: Sequence[str]) -> list[Flow]:
@@ -149,8 +178,11 @@ def show(
     thread_counts: Sequence[int],
     seconds: float,
 ) -> None:
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    print(f"CPU: {cpu}. Stagewise's kernels: {resolve_target('host').name}.")
     chosen = choose_flows(skip)
     print(f'A ratio above 1 favours Stagewise. "vs XNNPACK" is against {_BASELINE.name}.')
+    print('"no Python" is from a C loop over the same file, and has a "vs fastest" of its own.')
     print('"of peak" is the program\'s MACs a second, over the peak of as many cores as threads.')
     print("It can pass 100 %, since Winograd's form of a 3x3 layer needs fewer products.")
     if folder is None or "mobilenet_v2" in names:

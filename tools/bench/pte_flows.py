@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import stagewise.compiler as sw
 from stagewise.backends import set_threads
 from stagewise.backends.support import executorch_private
+from stagewise.tools.bench import native
 from stagewise.tools.bench.flow import Flow, Runner
 from stagewise.tools.bench.workloads import Workload
 
@@ -28,13 +30,25 @@ def use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
+def _load_native(
+    file: bytes, example: Tensor, expected: Tensor, cleanup: ExitStack
+) -> native.Native:
+    library = native.library()
+    loaded = native.create(library.pte_load, file, len(file), example.data_ptr())
+    cleanup.callback(library.pte_free, loaded)
+    output = partial(native.create, library.pte_output, loaded)
+    return native.loop(library.pte_run, [loaded], output, expected)
+
+
 def _load(file: bytes, example: Tensor, threads: int) -> Runner:
     """Every file runs through the same call, on the threads that `use_threads` gave the process."""
     program = executorch_private.runtime().load_program(file)
     method = program.load_method("forward")
     # A method does not keep its program's bytes alive, so `predict` holds the program.
     return Runner(
-        partial(method.execute, [example]), lambda x: program.load_method("forward").execute([x])[0]
+        partial(method.execute, [example]),
+        lambda x: program.load_method("forward").execute([x])[0],
+        partial(_load_native, file, example.contiguous(), method.execute([example])[0]),
     )
 
 
