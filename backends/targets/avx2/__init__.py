@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from stagewise.backends.targets.avx2.table import FOLDER, KERNELS, C, dot_kernels, layout
+from stagewise.backends.targets.avx2 import sets, table
+from stagewise.backends.targets.avx2.sets import FOLDER, C
 from stagewise.backends.targets.declaration import Costs, Host, Layout, Target
 
 _HOST = Host(
@@ -15,9 +16,8 @@ _HOST = Host(
 )
 _AVX2 = Target(
     "avx2",
-    layout,
-    KERNELS,
-    sources=(FOLDER / "conv_output.c",),
+    table.layout,
+    (*table.own_kernels(sets.AVX2), *table.SHARED),
     host_only=True,
     float_layout=Layout(C.FLOAT_BLOCK, depth=2),
     host=_HOST,
@@ -26,21 +26,24 @@ _AVX2 = Target(
 )
 
 
-def _beyond_avx2(name: str, lanes: int, panel: int, *features: str) -> Target:
-    """Its own kernels come before AVX2's. They enable their set in C, so the flags are AVX2's."""
+def _beyond_avx2(x86: sets.Set, instruction: str, *features: str) -> Target:
+    """`features` are torch's names."""
 
     def is_present() -> bool:
         return _HOST.is_present() and all(map(torch.cpu.get_capabilities().get, features))
 
-    own = dot_kernels(name.replace("-", "_"), lanes, panel, has_quads=name.endswith("vnni"))
-    host = replace(_HOST, is_present=is_present)
-    return replace(_AVX2, name=name, kernels=(*own, *KERNELS), host=host)
+    flags = (*_HOST.flags, *(f"-m{each.replace('_', '')}" for each in features))
+    host = replace(_HOST, flags=flags, instruction=instruction, is_present=is_present)
+    return replace(
+        _AVX2, name=x86.name, kernels=(*table.own_kernels(x86), *table.SHARED), host=host
+    )
 
 
-#: A host prefers the later ones.
+_AVX512 = "avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"
+#: A host prefers the later ones, and builds a file that several share with the flags of the first.
 TARGETS = (
     _AVX2,
-    _beyond_avx2("avx512", 16, C.ZMM_PANEL, "avx512_f", "avx512_bw"),
-    _beyond_avx2("avx-vnni", 8, C.YMM_PANEL, "avx_vnni"),
-    _beyond_avx2("avx512-vnni", 16, C.ZMM_PANEL, "avx512_f", "avx512_bw", "avx512_vnni"),
+    _beyond_avx2(sets.AVX512, "vpmaddwd %zmm0, %zmm0, %zmm0", *_AVX512),
+    _beyond_avx2(sets.AVX_VNNI, "{vex} vpdpbusd %ymm0, %ymm0, %ymm0", "avx_vnni"),
+    _beyond_avx2(sets.AVX512_VNNI, "vpdpbusd %zmm0, %zmm0, %zmm0", *_AVX512, "avx512_vnni"),
 )

@@ -29,8 +29,8 @@ void sw_avg_pool_avx2(const sw_avg_pool_params *p, int32_t begin, int32_t end, v
         sums =
             _mm256_add_epi32(sums, sw_widen8((const int8_t *)p->x.data + window.first + tap + c));
       }
-      sw_store8((int8_t *)p->out.data + pixel * channels + c,
-                sw_narrow8(sw_rescale8(sums, &factors), &bounds, 1));
+      sw_store_narrow((int8_t *)p->out.data + pixel * channels + c,
+                      sw_rescale_lanes(sums, &factors), &bounds, 1);
     }
   }
 }

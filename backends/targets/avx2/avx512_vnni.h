@@ -1,18 +1,14 @@
-/* The primitives of panel.h for AVX-512 with VNNI. */
-#define SW_DOTS sw_conv_avx512_vnni
-#define SW_DOTS_PLAN sw_conv_avx512_vnni_plan
-
-#if __has_include(<avx512vnniintrin.h>) && !defined(SW_OLD_ASSEMBLER)
-#define SW_SET __attribute__((target("avx512f,avx512bw,avx512vnni")))
-#define SW_PRIMITIVE SW_INLINE SW_SET
+/* AVX-512 with VNNI. without_vnni.h describes the products. */
 #include "zmm.h"
 
-#define SW_HAS_QUADS
-SW_PRIMITIVE sw_vector sw_dot_quads(sw_vector sums, sw_vector x, sw_vector weight) {
-  return _mm512_dpbusd_epi32(sums, x, weight);
-}
+#define OF_SET(name) name##_avx512_vnni
+#define HAS_VNNI 1
+#define PANEL_VECTORS 4
 
-SW_PRIMITIVE sw_vector sw_dot_pairs(sw_vector sums, sw_vector x, sw_vector weight) {
+SW_INLINE sw_vector sw_dot_pairs(sw_vector sums, sw_vector x, sw_vector weight) {
   return _mm512_dpwssd_epi32(sums, x, weight);
 }
-#endif
+
+SW_INLINE sw_vector sw_dot_quads(sw_vector sums, sw_vector unsigned_bytes, sw_vector signed_bytes) {
+  return _mm512_dpbusd_epi32(sums, unsigned_bytes, signed_bytes);
+}

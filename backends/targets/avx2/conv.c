@@ -1,130 +1,190 @@
-/* Any convolution on `vpmaddwd`, in tiles of up to 6 pixels by 8 or 16 output channels.
- * An item is one block of output channels over one band: see band.h. Over int16 weights a block has
- * 8 channels, and its two vectors are the parts of a split sum: see sw_math.h. */
-#include "conv.h"
-#include "band.h"
-#include "conv_output.h"
-#include "split_sums.h"
-#include "tiles.h"
+/* Any convolution but a depthwise one. A band of its input is padded into scratch, with no im2col,
+ * and each panel of channels then goes over it in tiles. */
+#include "panels.h"
+#include "parts.h"
 
-#define MOST_WIDE_CHUNKS 65536
-SW_STATIC_ASSERT(MOST_WIDE_CHUNKS <= SW_MOST_SPLIT_TERMS);
+/* A band's input and output should about fill the first-level cache. */
+#define BAND_BYTES 24576
+/* Below this many pixels, the weights are streamed too often. */
+#define BAND_PIXELS 128
+/* Between output stages, in tiles. */
+#define BLOCK_TILES 8
+/* Shuffled values should stay in the first-level cache too. */
+#define SHUFFLED_BYTES 8192
 
-/* What the tiles of one item share. */
 typedef struct {
-  sw_output output;
-  sw_narrowing narrowing;
-  const char *wide;
-  const int32_t *runs;
-  const int8_t *weight;
-  /* `chunk_bytes` is of the packed weights. */
-  int32_t run_count, chunks, chunk_bytes;
+  /* The most output rows in a band. Of its padded input: the rows of a plane, and a row's pixels.
+   */
+  int32_t rows, in_rows, width;
+  /* Where scratch holds each part. The band comes first. */
+  int64_t shuffled_at, pixels_at, steps_at, runs_at, bytes;
+} bands;
+
+static bands bands_of(const sw_conv_params *p, const sw_conv_shape *s, const sw_panels *a) {
+  bands b;
+  b.width = (int32_t)sw_conv_reach(&s->w, s->w.out);
+  const int64_t row = (int64_t)b.width * s->group_in * p->x.element_bytes * s->d.taps;
+  const int64_t out_row = (int64_t)s->w.out * s->group_out * p->x.element_bytes;
+  /* Bands overlap by the filter's height, so they are at least that tall. */
+  const int32_t least =
+      sw_max(sw_ceil_div(BAND_PIXELS, s->w.out), (int32_t)sw_conv_reach(&s->h, 1) / s->h.stride);
+  b.rows = sw_min(sw_max((int32_t)(BAND_BYTES / (row * s->h.stride + out_row)), least), s->h.out);
+  b.in_rows = (int32_t)sw_conv_reach(&s->h, b.rows);
+  b.shuffled_at = sw_aligned(row * b.in_rows + BAND_SLACK);
+  b.pixels_at = b.shuffled_at + (a->most_pieces ? SHUFFLED_BYTES + (int64_t)MOST_TILE_ROWS *
+                                                                       VECTOR_BYTES * a->most_pieces
+                                                : 0);
+  b.steps_at = b.pixels_at + 4LL * b.rows * s->w.out;
+  b.runs_at = b.steps_at + 4LL * a->runs.count * a->runs.steps;
+  b.bytes = b.runs_at + 4LL * a->runs.count;
+  return b;
+}
+
+/* What all of a call's panels share. The tables have offsets in bytes. */
+typedef struct {
+  sw_range range;
+  sw_panels a;
+  char *band, *shuffled;
+  int32_t *pixels, *steps, *runs;
+  /* Of a block's results. */
+  int32_t places[BLOCK_TILES * MOST_TILE_ROWS], pitch;
 } job;
 
-SW_INLINE void tile(const job *j, const int32_t *pixels, __m256i *result, int rows, int vectors,
-                    int depthwise, int is_split) {
-  __m256i sums[TILE_ROWS * 2];
-  const char *x[TILE_ROWS];
-  const int count = rows * vectors;
-  const ptrdiff_t chunk_bytes = vectors == 2 ? 32 : j->chunk_bytes;
-  const int8_t *packed = j->weight;
-  UNROLLED for (int i = 0; i < count; ++i) sums[i] =
-      is_split ? _mm256_setzero_si256() : j->output.bias[i % vectors];
-  UNROLLED for (int r = 0; r < rows; ++r) x[r] = j->wide + pixels[r];
-  const int32_t *run = j->runs, *const last_run = run + j->run_count;
-  do {
-    ptrdiff_t offset = *run;
-    const ptrdiff_t end = offset + 4 * (ptrdiff_t)j->chunks;
-    do {
-      __m256i weight[2];
-      if (rows <= 2)
-        sw_prefetch(packed);
-      if (is_split) {
-        weight[0] = sw_load32(packed);
-        UNROLLED for (int r = 0; r < rows; ++r)
-            sw_accumulate_split(sums + 2 * r, x[r] + offset, weight[0], depthwise);
-      } else {
-        UNROLLED for (int v = 0; v < vectors; ++v) weight[v] = sw_widen16(packed + 16 * v);
-        UNROLLED for (int r = 0; r < rows; ++r)
-            sw_accumulate(sums + r * vectors, x[r] + offset, weight, vectors, depthwise);
-      }
-      offset += 4, packed += chunk_bytes;
-      /* Hides their strides, or compilers work out new pointers before and after every run. */
-      __asm__("" : "+r"(offset), "+r"(packed));
-    } while (!depthwise && offset != end);
-  } while (++run != last_run);
-  UNROLLED for (int i = 0; i < count; ++i) result[i] = sums[i];
+static void fill_tables(job *j, const sw_conv_shape *s, const bands *b) {
+  const int32_t pixel = s->group_in * j->range.element_bytes, row = b->width * pixel;
+  const int32_t down = s->h.stride * row, across = s->w.stride * pixel, width = s->w.out;
+  const int32_t rows = b->rows, steps = j->a.runs.steps;
+  if (width == 1)
+    for (int32_t h = 0; h < rows; ++h)
+      j->pixels[h] = h * down;
+  else
+    for (int32_t h = 0; h < rows; ++h)
+      for (int32_t w = 0; w < width; ++w)
+        j->pixels[h * width + w] = h * down + w * across;
+  for (int32_t run = 0, tap = 0; run < j->a.runs.count; ++run, tap += j->a.runs.taps) {
+    const int32_t w = tap % s->w.taps, h = tap / s->w.taps % s->h.taps,
+                  d = tap / s->w.taps / s->h.taps;
+    const int32_t offset = j->runs[run] =
+        (d * b->in_rows + h * s->h.dilation) * row + w * s->w.dilation * pixel;
+    for (int32_t step = 0; step < steps; ++step)
+      j->steps[run * steps + step] = offset + 4 * step;
+  }
+  j->pitch = s->out_channels * j->range.element_bytes;
+  /* Unsigned, since the last may lie past a small result. */
+  for (uint32_t i = 0; i < BLOCK_TILES * MOST_TILE_ROWS; ++i)
+    j->places[i] = (int32_t)(i * (uint32_t)j->pitch);
 }
 
-typedef void tiles_function(const job *j, const int32_t *pixels, int32_t count, __m256i *sums);
+typedef void tiles_function(sw_tiling *t, int32_t count);
 
-#define TILE(first, rows)                                                                          \
-  tile(j, pixels + first, sums + first * vectors, rows, vectors, depthwise, is_split)
-#define TILES(name, VECTORS, DEPTHWISE, IS_SPLIT)                                                  \
-  static void name(const job *j, const int32_t *pixels, int32_t count, __m256i *sums) {            \
-    const int vectors = VECTORS, depthwise = DEPTHWISE, is_split = IS_SPLIT;                       \
-    SW_FOR_EACH_TILE(count, TILE);                                                                 \
+#define TILES(form, vectors)                                                                       \
+  static void tiles_##form##_##vectors(sw_tiling *shared, int32_t count) {                         \
+    sw_tiling t = *shared;                                                                         \
+    t.row_pitch = vectors == 3 ? 4 : vectors, t.vector_pitch = 1;                                  \
+    if (vectors * (form == SPLIT ? 2 : 1) <= PANEL_VECTORS && (form != MASKED || !HAS_VNNI))       \
+      sw_tiles(&t, count, vectors, form, DENSE);                                                   \
+    shared->ahead = t.ahead;                                                                       \
   }
-TILES(dense_8, 1, 0, 0)
-TILES(dense_16, 2, 0, 0)
-TILES(depthwise_8, 1, 1, 0)
-TILES(depthwise_16, 2, 1, 0)
-TILES(dense_split, 2, 0, 1)
-TILES(depthwise_split, 2, 1, 1)
+TILES(PAIRS, 1)
+TILES(PAIRS, 2) TILES(PAIRS, 3) TILES(PAIRS, 4) TILES(QUADS, 1) TILES(QUADS, 2) TILES(QUADS, 3)
+    TILES(QUADS, 4) TILES(SPLIT, 1) TILES(SPLIT, 2) TILES(MASKED, 1) TILES(MASKED, 2)
 
-static void run_block(const job *j, int depthwise, const int32_t *pixels, int32_t first,
-                      int32_t total) {
-  const int is_split = sw_is_wide(&j->output.p->weight);
-  tiles_function *const tiles = is_split ? (depthwise ? depthwise_split : dense_split)
-                                : j->output.vectors == 1 ? (depthwise ? depthwise_8 : dense_8)
-                                                         : (depthwise ? depthwise_16 : dense_16);
-  __m256i sums[2 * OUTPUT_PIXELS + OUTPUT_SLACK];
-  for (int32_t done = 0; done < total; done += OUTPUT_PIXELS) {
-    const int32_t count = sw_min(total - done, OUTPUT_PIXELS);
-    tiles(j, pixels + done, count, sums);
-    for (int32_t i = 0; is_split && i < count; ++i)
-      sums[i] = sw_narrow_split(&j->narrowing, sums[2 * i], sums[2 * i + 1]);
-    sw_conv_avx2_output(&j->output, sums, first + done, count);
+        static tiles_function *const TILES_OF[][4] = {
+            [PAIRS] = {tiles_PAIRS_1, tiles_PAIRS_2, tiles_PAIRS_3, tiles_PAIRS_4},
+            [SPLIT] = {tiles_SPLIT_1, tiles_SPLIT_2},
+            [QUADS] = {tiles_QUADS_1, tiles_QUADS_2, tiles_QUADS_3, tiles_QUADS_4},
+            [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
+
+/* Some pixels' values in the order of a matched panel, with each pixel's pieces side by side. */
+static void shuffle(const job *j, const sw_panel *panel, const int32_t *pixels, int32_t count) {
+  const sw_piece *const pieces = (const sw_piece *)((const char *)panel + j->a.pieces_at);
+  const ptrdiff_t pitch = panel->piece_count;
+  for (ptrdiff_t i = 0; i < pitch; ++i) {
+    const sw_vector order = pieces[i].order, flips = pieces[i].flips;
+    const char *const x = j->band + j->runs[pieces[i].run] + pieces[i].offset;
+    sw_vector *to = (sw_vector *)j->shuffled + i;
+    _Pragma("GCC unroll 5") for (int32_t r = 0; r < count; ++r, to += pitch) *to =
+        VEC(shuffle_epi8)(sw_load(x + pixels[r]), order) ^ flips;
   }
 }
 
-void sw_conv_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *memory) {
+/* One panel over the `total` pixels of a band. */
+static void run_panel(const job *j, const sw_panel *panel, int32_t total, int is_last, char *out) {
+  const int is_matched = !HAS_VNNI && panel->piece_count;
+  const sw_form form = is_matched ? QUADS : j->a.form;
+  const int32_t rows = sw_tile_rows(form, panel->vectors);
+  int32_t block = BLOCK_TILES * rows, shuffled_rows[BLOCK_TILES * MOST_TILE_ROWS];
+  sw_vector sums[BLOCK_TILES * (PANEL_VECTORS * 6) + OUTPUT_SLACK];
+  sw_tiling t = {
+      j->band,          NULL, j->steps, panel->step_count, panel->bias, panel->weights, sums, 0, 0,
+      (uintptr_t)panel, 0};
+  if (!is_last) {
+    t.ahead += (uintptr_t)j->a.bytes;
+    t.ahead_bytes = (uintptr_t)sw_min(
+        64, sw_ceil_div(panel->vectors * sw_step_vectors(form) * VECTOR_BYTES * rows, total));
+  }
+  if (is_matched) {
+    const int32_t pitch = panel->piece_count * VECTOR_BYTES;
+    block = rows * sw_min(BLOCK_TILES, 1 + SHUFFLED_BYTES / pitch / rows);
+    for (int32_t r = 0; r < block; ++r)
+      shuffled_rows[r] = r * pitch;
+    t.x = j->shuffled, t.steps = (const int32_t *)((const char *)panel + j->a.steps_at);
+  }
+  for (int32_t done = 0; done < total; done += block) {
+    const int32_t count = sw_min(total - done, block);
+    if (is_matched)
+      shuffle(j, panel, j->pixels + done, count);
+    t.rows = is_matched ? shuffled_rows : j->pixels + done;
+    TILES_OF[form][panel->vectors - 1](&t, count);
+    sw_finish(&j->range, &panel->output, sums, j->places, count, out + done * j->pitch);
+  }
+}
+
+static sw_grid grid_of(const sw_conv_shape *s, const sw_panels *a) {
+  const sw_grid grid = {s->batch * s->d.out * s->h.out, s->groups * a->count,
+                        sw_has_more_weights(s)};
+  return grid;
+}
+
+void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32_t end,
+               void *memory) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
   char *const scratch = memory;
-  const sw_band b = sw_band_of(p, s, 0);
-  int32_t *pixels = (int32_t *)(scratch + b.pixels_at), *runs = (int32_t *)(scratch + b.runs_at);
   job j;
-  sw_band_tables(&b, p->run, pixels, runs);
-  j.runs = runs, j.chunks = s->chunks, j.chunk_bytes = 2 * s->block * p->weight.element_bytes;
-  j.run_count = s->depthwise ? s->runs * s->chunks : s->runs;
+  j.range = (sw_range)SW_RANGE_OF(p), j.a = sw_panels_of(p, s);
+  const bands b = bands_of(p, s, &j.a);
+  const ptrdiff_t plane_bytes = (ptrdiff_t)b.in_rows * b.width * s->group_in * p->x.element_bytes;
+  j.band = scratch, j.shuffled = scratch + b.shuffled_at,
+  j.pixels = (int32_t *)(scratch + b.pixels_at);
+  j.steps = (int32_t *)(scratch + b.steps_at), j.runs = (int32_t *)(scratch + b.runs_at);
+  fill_tables(&j, s, &b);
   while (begin < end) {
-    const int32_t part = begin / s->blocks, group = part % s->groups, band = part / s->groups;
-    const int32_t plane = band / b.count, first_row = band % b.count * b.rows;
-    const int32_t rows = sw_min(b.rows, s->h.out - first_row);
-    sw_band_fill(&b, p, plane, first_row, rows, group, scratch);
-    for (int32_t block = begin % s->blocks; block < s->blocks && begin < end; ++block, ++begin) {
-      const int32_t first = group * s->group_out + block * s->block;
-      sw_output_select(&j.output, p, first, sw_min(s->block, s->group_out - block * s->block));
-      if (sw_is_wide(&p->weight))
-        sw_narrowing_select(&j.narrowing, &j.output, first);
-      j.wide = scratch + (s->depthwise ? first * 4 : 0);
-      j.weight = (const int8_t *)p->weight.data +
-                 (group * s->blocks + block) * s->runs * s->chunks * j.chunk_bytes;
-      run_block(&j, s->depthwise, pixels, (plane * s->h.out + first_row) * s->w.out,
-                rows * s->w.out);
+    sw_part part = sw_next_part(grid_of(s, &j.a), &begin, end);
+    for (int32_t rows; part.row < part.row_end; part.row += rows) {
+      rows = sw_band_rows(&part, s->h.out, b.rows);
+      for (int32_t i = part.panel; i < part.panel_end; ++i) {
+        const int32_t group = i / j.a.count, first = i % j.a.count * j.a.channels;
+        for (int32_t d = 0; (i == part.panel || first == 0) && d < s->d.taps; ++d)
+          sw_pad_rows(p, s, sw_input_plane(p, s, part.row / s->h.out, d), group,
+                      part.row % s->h.out * s->h.stride, (int32_t)sw_conv_reach(&s->h, rows),
+                      b.width, j.a.form == QUADS ? RAISED : 0, j.band + d * plane_bytes);
+        const int32_t result = part.row * s->w.out * s->out_channels + group * s->group_out + first;
+        run_panel(&j, (const sw_panel *)((const char *)cached + i * j.a.bytes), rows * s->w.out,
+                  i + 1 == part.panel_end, sw_values_at(&p->out, result).data);
+      }
     }
   }
 }
 
-sw_plan sw_conv_avx2_plan(const sw_conv_params *p) {
+int64_t SW_CACHE(const sw_conv_params *p, void *memory) { return sw_pack_panels(p, memory); }
+
+sw_plan SW_PLAN(const sw_conv_params *p) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
-  const int can_split = s->block == NARROW_BLOCK && s->runs * s->chunks <= MOST_WIDE_CHUNKS;
-  if (!sw_conv_is_paired(p, s) || (sw_is_wide(&p->weight) && !can_split))
+  const sw_panels a = sw_panels_of(p, s);
+  const int64_t steps = (int64_t)a.runs.count * a.runs.steps;
+  if (s->depthwise || !sw_has_form(p, steps))
     return sw_decline();
-  const sw_band b = sw_band_of(p, s, 0);
-  sw_plan plan = sw_work(s->batch * s->d.out * b.count * s->groups * s->blocks,
-                         (int64_t)sw_elements(&p->out) * (s->taps * s->group_in + 12) *
-                             p->weight.element_bytes / 28);
-  plan.scratch_bytes = b.bytes;
-  return b.bytes > INT32_MAX ? sw_decline() : plan;
+  const sw_plan plan = {sw_grid_items(grid_of(s, &a)), sw_layer_cost(p, a.form, steps),
+                        bands_of(p, s, &a).bytes};
+  return plan.scratch_bytes > INT32_MAX ? sw_decline() : plan;
 }

@@ -1,221 +1,233 @@
-/* Dense 3x3 convolution at stride 1, by Winograd's F(2x2, 3x3): 16 products for a patch of 2x2
- * pixels, in place of 36. Along one axis, for inputs d and taps g,
+/* Dense 3x3 convolution at stride 1, by Winograd's F(4x4, 3x3): 36 products for a patch of 4x4
+ * pixels, in place of 144.
  *
- *   m0 = 2 (d0 - d2) g0                  m2 = (d2 - d1) (g0 - g1 + g2)     2 y0 = m0 + m1 + m2
- *   m1 = (d1 + d2) (g0 + g1 + g2)        m3 = 2 (d1 - d3) g2               2 y1 = m1 - m2 - m3
+ * The transforms in winograd.h have no fractions, so it is exact: each factor fits int16, sums may
+ * wrap on the way, and what is left is 576 times the direct sum. Multiplying by the inverse of 9
+ * and shifting gives that sum if it has 26 bits, so the input channels go a slice at a time.
  *
- * That has no fractions, so it is exact: over two axes each factor fits int16, sums may wrap on
- * the way, and what is left is four times the direct sum.
- *
- * Filters are transformed on every call, which keeps the file's layout and size. An item is one
- * block of 16 output channels over one band of patches. */
+ * Transformed filters take eight times the bytes. A large layer would wait for them to come from
+ * memory, so it transforms a slice whenever it needs one. */
 #include "band.h"
-#include "conv.h"
-#include "conv_output.h"
-#include "tiles.h"
+#include "output.h"
+#include "parts.h"
+#include "winograd.h"
 
-/* With more, four times a sum may not fit int32. */
-#define MOST_CHANNELS 3640
-SW_STATIC_ASSERT(MOST_CHANNELS <= INT32_MAX / (4 * 9 * 128 * 128));
-/* With fewer, the transforms cost more than they save. */
-#define LEAST_CHANNELS 8
-#define LEAST_PATCHES 6
+/* The most pairs of input channels in a slice. */
+#define SLICE_STEPS 64
+SW_STATIC_ASSERT(2 * SLICE_STEPS * 9 * 128 * 128 < 1 << 25);
+/* The most input channels times output channels whose filters are cached transformed. */
+#define MOST_TRANSFORMED 16384
 /* A band's transformed input should sit in the second-level cache, but have enough patches to pay
- * for transforming the filters. */
+ * for reading the filters. */
 #define PATCHES_BYTES 131072
-#define BAND_PATCHES 40
+#define BAND_PATCHES 16
+/* Estimates of each transform's instructions, for one vector. */
+#define PATCH_COST 220
+#define FILTER_COST 180
+
+#define WINOGRAD_VECTORS 2
+#define WINOGRAD_ROWS 6
 
 typedef struct {
-  /* Patches across an image and down it, their rows in a band, and bands in an image. */
-  int32_t across, down, rows, count;
-  /* Pairs of input channels. */
-  int32_t chunks;
-  /* The bytes of one of a patch's 16 terms, and from one patch to the next. */
-  ptrdiff_t term, patch;
-  /* Where scratch holds each part. The transformed filters come first. */
-  int64_t patches_at, sums_at, padded_at, bytes;
+  sw_output output;
+  sw_vector bias[WINOGRAD_VECTORS];
+  /* Transformed, as [slice][term][step][vector], or else in bytes, as [step][vector][tap]. */
+  sw_vector filters[];
+} panel;
+
+typedef struct {
+  /* Patches across an image and down it, and the most of their rows in a band. */
+  int32_t across, down, rows;
+  /* Pairs of input channels: of a filter, and at most of a slice. */
+  int32_t steps, slice;
+  int32_t panels, is_transformed;
+  /* The bytes of one of a patch's terms, from one patch to the next, and of a panel. */
+  int64_t term, patch, panel_bytes;
+  /* Where scratch holds each part. A slice's transformed filters come first. */
+  int64_t patches_at, sums_at, padded_at, places_at, bytes;
 } bands;
 
 static bands bands_of(const sw_conv_shape *s) {
   bands b;
-  b.across = sw_ceil_div(s->w.out, 2), b.down = sw_ceil_div(s->h.out, 2);
-  b.chunks = s->in_channels / 2;
-  b.term = 32 * sw_ceil_div(s->in_channels, 16);
+  b.across = sw_ceil_div(s->w.out, 4), b.down = sw_ceil_div(s->h.out, 4);
+  b.steps = sw_ceil_div(s->in_channels, 2);
+  b.slice = sw_ceil_div(b.steps, sw_ceil_div(b.steps, SLICE_STEPS));
+  b.panels = sw_ceil_div(s->out_channels, WINOGRAD_VECTORS * LANES);
+  b.is_transformed = (int64_t)s->in_channels * s->out_channels <= MOST_TRANSFORMED;
+  b.panel_bytes = (int64_t)sizeof(panel) + (int64_t)b.steps * WINOGRAD_VECTORS * VECTOR_BYTES *
+                                               (b.is_transformed ? 2 * TERMS : 9) / 2;
+  b.term = (int64_t)VECTOR_BYTES * sw_ceil_div(b.steps, LANES);
   /* The odd cache line keeps a tile's patches out of each other's cache sets. */
-  b.patch = 16 * b.term + 64;
-  const int32_t patches = sw_max((int32_t)(PATCHES_BYTES / b.patch), BAND_PATCHES);
-  b.rows = sw_ceil_div(b.down, sw_max(b.down / sw_ceil_div(patches, b.across), 1));
-  b.count = sw_ceil_div(b.down, b.rows);
-  b.patches_at = 16 * 64 * (b.chunks + 1);
-  b.sums_at = b.patches_at + (int64_t)b.rows * b.across * b.patch;
-  b.padded_at = b.sums_at + 64 * (4LL * b.across + OUTPUT_SLACK);
-  b.bytes = b.padded_at + (2LL * b.rows + 2) * (2LL * b.across + 2) * s->in_channels + BAND_SLACK;
+  b.patch = TERMS * b.term + 64;
+  b.rows = sw_min(sw_ceil_div(sw_max((int32_t)(PATCHES_BYTES / b.patch), BAND_PATCHES), b.across),
+                  b.down);
+  const int64_t patches = (int64_t)b.rows * b.across;
+  b.patches_at = b.is_transformed ? 0 : TERMS * (b.slice + 1) * WINOGRAD_VECTORS * VECTOR_BYTES;
+  b.sums_at = b.patches_at + patches * b.patch;
+  b.padded_at = b.sums_at + (b.slice < b.steps ? patches : WINOGRAD_ROWS) * 16 * WINOGRAD_VECTORS *
+                                VECTOR_BYTES;
+  b.places_at = b.padded_at +
+                sw_aligned((4LL * b.rows + 2) * (4LL * b.across + 2) * s->in_channels + BAND_SLACK);
+  b.bytes = b.places_at + 64 * patches;
   return b;
 }
 
-SW_INLINE void input_terms(const __m256i d[4], __m256i terms[4]) {
-  const __m256i first = _mm256_sub_epi16(d[0], d[2]), last = _mm256_sub_epi16(d[1], d[3]);
-  terms[0] = _mm256_add_epi16(first, first), terms[1] = _mm256_add_epi16(d[1], d[2]);
-  terms[2] = _mm256_sub_epi16(d[2], d[1]), terms[3] = _mm256_add_epi16(last, last);
+static void pack(const sw_filters *f, const bands *b, panel *to) {
+  const int32_t vectors = sw_ceil_div(f->count, LANES), channels = f->s->in_channels;
+  sw_pack_output(f, &to->output);
+  for (int32_t v = 0; v < vectors; ++v)
+    sw_pack_bias(f, v * LANES, PAIRS, &to->bias[v]);
+  for (int32_t step = 0; step < b->steps; ++step) {
+    const int32_t first = step - step % b->slice, steps = sw_min(b->slice, b->steps - first);
+    int8_t taps[WINOGRAD_VECTORS][9][LANES][2];
+    for (int32_t i = 0; i < 18; ++i) {
+      sw_column column;
+      sw_read_column(f, 2 * step + i % 2 < channels ? i / 2 * channels + 2 * step + i % 2 : -1,
+                     &column);
+      for (int c = 0; c < WINOGRAD_VECTORS * LANES; ++c)
+        taps[c / LANES][i / 2][c % LANES][i % 2] = (int8_t)column.at[c];
+    }
+    if (b->is_transformed)
+      sw_transform_filters(taps, vectors, to->filters + (TERMS * first + step - first) * vectors,
+                           steps * vectors);
+    else
+      memcpy((char *)to->filters + (size_t)(step * vectors) * sizeof *taps, taps,
+             (size_t)vectors * sizeof *taps);
+  }
 }
 
-SW_INLINE void filter_terms(const __m256i g[3], __m256i terms[4]) {
-  const __m256i ends = _mm256_add_epi16(g[0], g[2]);
-  terms[0] = g[0], terms[1] = _mm256_add_epi16(ends, g[1]);
-  terms[2] = _mm256_sub_epi16(ends, g[1]), terms[3] = g[2];
+int64_t SW_CACHE(const sw_conv_params *p, void *memory) {
+  const sw_conv_shape s = sw_conv_shape_of(p);
+  const bands b = bands_of(&s);
+  for (int32_t i = 0; memory && i < b.panels; ++i) {
+    const sw_filters f =
+        sw_filters_of(p, &s, 0, i * WINOGRAD_VECTORS * LANES, WINOGRAD_VECTORS * LANES);
+    pack(&f, &b, (panel *)((char *)memory + i * b.panel_bytes));
+  }
+  return b.panels * b.panel_bytes;
 }
 
-SW_INLINE void results(const __m256i m[4], __m256i y[2]) {
-  y[0] = _mm256_add_epi32(_mm256_add_epi32(m[0], m[1]), m[2]);
-  y[1] = _mm256_sub_epi32(_mm256_sub_epi32(m[1], m[2]), m[3]);
+/* Every term of up to WINOGRAD_ROWS patches, as [patch][term][vector]. */
+SW_INLINE void multiply_terms(const sw_tiling *shared, ptrdiff_t term_bytes, ptrdiff_t filter_pitch,
+                              int32_t first, int rows, int vectors) {
+  sw_tiling t = *shared;
+  t.row_pitch = TERMS * vectors, t.vector_pitch = 1;
+  for (int term = 0; term < TERMS;
+       ++term, t.x += term_bytes, t.weights += filter_pitch, t.sums += vectors)
+    sw_tile(&t, first, rows, vectors, PAIRS, CONTIGUOUS);
 }
 
-/* One row of patches, as [patch][term][channel]. It reads into the slack. */
-static __attribute__((noinline)) void transform_input(const bands *b, const int8_t *padded,
-                                                      ptrdiff_t pixel, char *patches) {
-  const ptrdiff_t row = (2 * b->across + 2) * pixel, term = b->term, patch = b->patch;
-  for (ptrdiff_t c = 0; c < pixel; c += 16) {
-    const int8_t *x = padded + c;
-    char *to = patches + 2 * c;
-    for (int32_t left = b->across; left; --left, x += 2 * pixel, to += patch) {
-      __m256i columns[4][4];
-      UNROLLED for (int w = 0; w < 4; ++w) {
-        __m256i d[4];
-        UNROLLED for (int h = 0; h < 4; ++h) d[h] = sw_widen16(x + w * pixel + h * row);
-        input_terms(d, columns[w]);
-      }
-      UNROLLED for (int h = 0; h < 4; ++h) {
-        const __m256i d[4] = {columns[0][h], columns[1][h], columns[2][h], columns[3][h]};
-        __m256i terms[4];
-        input_terms(d, terms);
-        UNROLLED for (int w = 0; w < 4; ++w) sw_store32(to + (4 * h + w) * term, terms[w]);
-      }
+static __attribute__((noinline)) void multiply(const sw_tiling *t, ptrdiff_t term_bytes,
+                                               ptrdiff_t filter_pitch, int32_t count,
+                                               int32_t vectors) {
+#define NARROW(first, rows) multiply_terms(t, term_bytes, filter_pitch, first, rows, 1)
+#define WIDE(first, rows) multiply_terms(t, term_bytes, filter_pitch, first, rows, 2)
+  if (vectors == 1)
+    SW_FOR_EACH_TILE_OF(count, WINOGRAD_ROWS, NARROW);
+  else
+    SW_FOR_EACH_TILE_OF(count, WINOGRAD_ROWS, WIDE);
+}
+
+/* One panel over the `total` patches of a band. */
+static void run_panel(const bands *b, const sw_range *range, const panel *own, int32_t total,
+                      char *scratch, char *out) {
+  const int32_t vectors = own->output.vectors, *const places =
+                                                   (const int32_t *)(scratch + b->places_at);
+  const sw_vector zeros[WINOGRAD_VECTORS] = {sw_splat(0), sw_splat(0)};
+  sw_vector products[WINOGRAD_ROWS * TERMS * WINOGRAD_VECTORS];
+  int32_t rows[WINOGRAD_ROWS];
+  for (int32_t r = 0; r < WINOGRAD_ROWS; ++r)
+    rows[r] = r < total ? (int32_t)(r * b->patch) : 0;
+  for (int32_t first = 0; first < b->steps; first += b->slice) {
+    const int32_t steps = sw_min(b->slice, b->steps - first),
+                  pitch = (steps + !b->is_transformed) * vectors;
+    sw_tiling t = {NULL, rows, NULL, steps, zeros, (sw_vector *)scratch, products, 0, 0, 0, 0};
+    if (b->is_transformed)
+      t.weights = own->filters + TERMS * first * vectors;
+    else
+      sw_transform_filters((const char *)own->filters + (ptrdiff_t)first * vectors * 18 * LANES,
+                           steps * vectors, (sw_vector *)scratch, pitch);
+    for (int32_t done = 0, count; done < total; done += count) {
+      const int32_t left = total - done;
+      count = left <= WINOGRAD_ROWS ? left : left < 2 * WINOGRAD_ROWS - 2 ? 4 : WINOGRAD_ROWS;
+      sw_vector *const sums =
+          (sw_vector *)(scratch + b->sums_at) + (b->slice < b->steps ? 16 * done * vectors : 0);
+      t.x = scratch + b->patches_at + done * b->patch + 4 * first;
+      multiply(&t, b->term, pitch, count, vectors);
+      if (vectors == 1)
+        sw_transform_sums(products, count, 1, first ? NULL : own->bias, sums);
+      else
+        sw_transform_sums(products, count, 2, first ? NULL : own->bias, sums);
+      if (first + steps == b->steps)
+        sw_finish(range, &own->output, sums, places + 16 * done, 16 * count, out);
     }
   }
 }
 
-/* One block, as [term][chunk][channel][2], with an odd cache line after each term. */
-static __attribute__((noinline)) void transform_filters(const int8_t *packed, ptrdiff_t chunks,
-                                                        __m256i *filters) {
-  const ptrdiff_t tap = 32 * chunks, term = 2 * (chunks + 1);
-  for (ptrdiff_t i = 0; i < 2 * chunks; ++i, packed += 16, ++filters) {
-    __m256i columns[3][4];
-    UNROLLED for (int w = 0; w < 3; ++w) {
-      __m256i g[3];
-      UNROLLED for (int h = 0; h < 3; ++h) g[h] = sw_widen16(packed + (3 * h + w) * tap);
-      filter_terms(g, columns[w]);
-    }
-    UNROLLED for (int h = 0; h < 4; ++h) {
-      const __m256i g[3] = {columns[0][h], columns[1][h], columns[2][h]};
-      __m256i terms[4];
-      filter_terms(g, terms);
-      UNROLLED for (int w = 0; w < 4; ++w) filters[(4 * h + w) * term] = terms[w];
-    }
-  }
+/* Of each patch's pixels, last first. One that lies outside the result has the place of the nearest
+ * inside, which comes later and overwrites it. */
+static void fill_places(const sw_conv_shape *s, const bands *b, int32_t top, int32_t rows,
+                        int32_t *places) {
+  const int32_t height = s->h.out, width = s->w.out, channels = s->out_channels;
+  for (int32_t y = top; y < top + 4 * rows; y += 4)
+    for (int32_t x = 0; x < 4 * b->across; x += 4, places += 16)
+      for (int32_t i = 0; i < 16; ++i)
+        places[i] =
+            (sw_min(y + 3 - (i >> 2), height - 1) * width + sw_min(x + 3 - (i & 3), width - 1)) *
+            channels;
 }
 
-/* Each of the 16 terms of `rows` patches, summed over the input channels. */
-SW_INLINE void multiply(const bands *b, const char *patches, const __m256i *filters,
-                        __m256i products[][16][2], int rows) {
-  const ptrdiff_t patch = b->patch, term_bytes = b->term, chunks = b->chunks;
-  for (int term = 0; term < 16; ++term, patches += term_bytes, filters += 2) {
-    __m256i sums[TILE_ROWS * 2];
-    const char *x = patches;
-    const __m256i *const end = filters + 2 * chunks;
-    UNROLLED for (int i = 0; i < 2 * rows; ++i) sums[i] = _mm256_setzero_si256();
-    do {
-      const __m256i weight[2] = {filters[0], filters[1]};
-      UNROLLED for (int r = 0; r < rows; ++r)
-          sw_accumulate(sums + 2 * r, x + r * patch, weight, 2, 0);
-      x += 4, filters += 2;
-    } while (filters != end);
-    UNROLLED for (int i = 0; i < 2 * rows; ++i) products[i / 2][term][i % 2] = sums[i];
-  }
+static sw_grid grid_of(const sw_conv_shape *s, const bands *b) {
+  /* Each thread that has some of a panel's rows reads all its filters. */
+  const int32_t rows = s->batch * b->down;
+  const sw_grid grid = {rows, b->panels, rows * b->across < 2 * BAND_PATCHES && b->panels > 1};
+  return grid;
 }
 
-static __attribute__((noinline)) void multiply_tile(const bands *b, const char *patches,
-                                                    const __m256i *filters,
-                                                    __m256i products[][16][2], int32_t count) {
-#define TILE(first, rows) multiply(b, patches + first * b->patch, filters, products + first, rows)
-  SW_FOR_EACH_TILE(count, TILE);
-}
-
-/* One patch's sums, into two rows that are `row` vectors apart. */
-SW_INLINE void transform_output(const sw_output *o, __m256i products[16][2], __m256i *sums,
-                                ptrdiff_t row) {
-  const int32_t vectors = o->vectors;
-  for (int32_t v = 0; v < vectors; ++v) {
-    __m256i halves[4][2];
-    UNROLLED for (int h = 0; h < 4; ++h) {
-      const __m256i m[4] = {products[4 * h][v], products[4 * h + 1][v], products[4 * h + 2][v],
-                            products[4 * h + 3][v]};
-      results(m, halves[h]);
-    }
-    UNROLLED for (int w = 0; w < 2; ++w) {
-      const __m256i m[4] = {halves[0][w], halves[1][w], halves[2][w], halves[3][w]};
-      __m256i y[2];
-      results(m, y);
-      UNROLLED for (int h = 0; h < 2; ++h) sums[h * row + w * vectors + v] =
-          _mm256_add_epi32(_mm256_srai_epi32(y[h], 2), o->bias[v]);
-    }
-  }
-}
-
-/* One block over the patches of `rows` output rows, which start at `pixel`. */
-static void run_block(const bands *b, const sw_output *o, int32_t pixel, int32_t rows,
-                      int32_t width, char *scratch) {
-  __m256i products[TILE_ROWS][16][2], *const sums = (__m256i *)(scratch + b->sums_at);
-  const int32_t total = sw_ceil_div(rows, 2) * b->across, row = 2 * b->across * o->vectors;
-  for (int32_t first = 0, column = 0; first < total; first += TILE_ROWS) {
-    const int32_t count = sw_min(TILE_ROWS, total - first);
-    multiply_tile(b, scratch + b->patches_at + first * b->patch, (const __m256i *)scratch, products,
-                  count);
-    for (int32_t i = 0; i < count; ++i) {
-      transform_output(o, products[i], sums + 2 * column * o->vectors, row);
-      if (++column < b->across)
-        continue;
-      for (int32_t h = 0; h < 2 && rows; ++h, --rows, pixel += width)
-        sw_conv_avx2_output(o, sums + h * row, pixel, width);
-      column = 0;
-    }
-  }
-}
-
-sw_plan sw_conv_winograd_avx2_plan(const sw_conv_params *p) {
+void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32_t end,
+               void *memory) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
-  const int32_t channels = s->in_channels;
-  if (s->depthwise || !sw_conv_is_3x3(p, s) || s->h.stride != 1 || s->w.stride != 1 ||
-      channels % 2 || channels < LEAST_CHANNELS || channels > MOST_CHANNELS)
-    return sw_decline();
+  const sw_range range = SW_RANGE_OF(p);
   const bands b = bands_of(s);
-  /* In a single row or column, half of each patch would be wasted. */
-  if (b.across * b.down < LEAST_PATCHES || s->h.out < 2 || s->w.out < 2 || b.bytes > INT32_MAX)
-    return sw_decline();
-  const sw_plan plan = {s->batch * b.count * s->blocks,
-                        (int64_t)sw_elements(&p->out) * (4 * channels + 24) / 28, b.bytes};
-  return plan;
-}
-
-void sw_conv_winograd_avx2(const sw_conv_params *p, int32_t begin, int32_t end, void *memory) {
-  const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
-  char *const scratch = memory;
-  const bands b = bands_of(s);
-  const int32_t width = 2 * b.across + 2;
-  int8_t *const padded = (int8_t *)scratch + b.padded_at;
+  const int32_t width = 4 * b.across + 2, channels = s->in_channels;
+  char *const scratch = memory, *const padded = scratch + b.padded_at;
   while (begin < end) {
-    const int32_t band = begin / s->blocks, image = band / b.count;
-    const int32_t first_row = band % b.count * 2 * b.rows;
-    const int32_t rows = sw_min(2 * b.rows, s->h.out - first_row), down = sw_ceil_div(rows, 2);
-    sw_band_pad(p, s, image, first_row, 2 * down + 2, width, padded);
-    for (int32_t h = 0; h < down; ++h)
-      transform_input(&b, padded + 2 * h * width * s->in_channels, s->in_channels,
-                      scratch + b.patches_at + h * b.across * b.patch);
-    for (int32_t block = begin % s->blocks; block < s->blocks && begin < end; ++block, ++begin) {
-      sw_output o;
-      sw_output_select(&o, p, 16 * block, sw_min(16, s->out_channels - 16 * block));
-      transform_filters((const int8_t *)p->weight.data + block * 9 * b.chunks * 32, b.chunks,
-                        (__m256i *)scratch);
-      run_block(&b, &o, (image * s->h.out + first_row) * s->w.out, rows, s->w.out, scratch);
+    sw_part part = sw_next_part(grid_of(s, &b), &begin, end);
+    for (int32_t rows; part.row < part.row_end; part.row += rows) {
+      const int32_t image = part.row / b.down, top = part.row % b.down * 4;
+      rows = sw_band_rows(&part, b.down, b.rows);
+      sw_pad_rows(p, s, sw_input_plane(p, s, image, 0), 0, top, 4 * rows + 2, width, 0, padded);
+      for (int32_t h = 0; h < rows; ++h)
+        sw_transform_input(padded + 4 * h * width * channels, channels, b.across,
+                           scratch + b.patches_at + h * b.across * b.patch, b.term, b.patch);
+      fill_places(s, &b, top, rows, (int32_t *)(scratch + b.places_at));
+      char *const out = (char *)p->out.data + image * s->h.out * s->w.out * s->out_channels;
+      for (int32_t i = part.panel; i < part.panel_end; ++i)
+        run_panel(&b, &range, (const panel *)((const char *)cached + i * b.panel_bytes),
+                  rows * b.across, scratch, out + i * WINOGRAD_VECTORS * LANES);
     }
   }
+}
+
+sw_plan SW_PLAN(const sw_conv_params *p) {
+  const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
+  if (p->kernel.count != 2 || s->h.taps != 3 || s->w.taps != 3 || s->h.stride != 1 ||
+      s->w.stride != 1 || s->h.dilation != 1 || s->w.dilation != 1 || p->groups != 1 ||
+      sw_is_wide(&p->x))
+    return sw_decline();
+  const bands b = bands_of(s);
+  if (b.bytes > INT32_MAX)
+    return sw_decline();
+  /* In vector instructions, for one image. Fewer than four patches wait for the filters. */
+  const int64_t vectors = sw_ceil_div(s->out_channels, LANES), patches = (int64_t)b.across * b.down;
+  const int64_t products = (patches < 4 ? 4 : patches) * TERMS * b.steps * (HAS_VNNI ? 1 : 2);
+  const int64_t filters =
+      b.is_transformed ? 0 : (int64_t)FILTER_COST * b.steps * sw_ceil_div(b.down, b.rows);
+  const int64_t own =
+      vectors * (products + filters + PATCH_COST * patches * sw_ceil_div(b.steps, b.slice)) +
+      PATCH_COST * patches * sw_ceil_div(b.steps, LANES);
+  const int64_t direct =
+      vectors * s->h.out * s->w.out * 3 * sw_ceil_div(3 * s->in_channels, 4) * (HAS_VNNI ? 1 : 3);
+  const sw_plan plan = {sw_grid_items(grid_of(s, &b)), s->batch * own / 3, b.bytes};
+  return 8 * own < 7 * direct ? plan : sw_decline();
 }

@@ -8,7 +8,8 @@ int sw_cpu_has_avx2(void) {
 
 int sw_cpu_has_avx512(void) {
   return sw_cpu_has_avx2() && __builtin_cpu_supports("avx512f") &&
-         __builtin_cpu_supports("avx512bw");
+         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512vl");
 }
 
 /* Nor can they ask for VNNI, so these read CPUID. The sets below them vouch for the system. */

@@ -1,83 +1,101 @@
-/* A linear layer on a single row of int8 values, where the convolution's bands and tables would
- * cost as much as the sums. An item is one block. */
-#include "band.h"
-#include "conv_output.h"
-#include "tiles.h"
+/* A linear layer on a single row of int8 values. It reads each weight once, so they stay bytes,
+ * with no masks. An item is one block of four vectors of channels. */
+#include "output.h"
 
-/* The widened row is on the stack. */
-#define MOST_INPUTS 2048
+#define BLOCK (4 * LANES)
 
-static int is_one_row(const sw_linear_params *p) {
-  const int32_t *packed = p->weight.shape.at, inputs = sw_last_size(&p->x);
-  return sw_elements(&p->x) == inputs && inputs <= MOST_INPUTS && !sw_is_wide(&p->x) &&
-         (packed[4] == 8 || packed[4] == 16) && packed[5] == 2 && !p->weight_offset;
+typedef struct {
+  sw_output output;
+  sw_vector bias[4];
+  /* Whether some weight is -128, which cannot take a value's sign. */
+  int32_t has_least;
+  sw_vector weights[];
+} block;
+
+static ptrdiff_t block_bytes(const sw_linear_params *p) {
+  return (ptrdiff_t)sizeof(block) +
+         sw_ceil_div(sw_last_size(&p->x), 4) * (ptrdiff_t)(4 * VECTOR_BYTES);
 }
 
-/* Adds to the sums of `blocks` neighbouring blocks, each of `vectors` times 8 channels. */
-SW_INLINE void multiply(const int16_t *x, ptrdiff_t chunks, const int8_t *packed, __m256i *sums,
-                        int blocks, int vectors) {
-  const ptrdiff_t block_bytes = 16 * vectors * chunks;
-  _Pragma("GCC unroll 2") for (ptrdiff_t i = 0; i < chunks; ++i, x += 2, packed += 16 * vectors) {
-    int32_t pair;
-    memcpy(&pair, x, sizeof pair);
-    UNROLLED for (int b = 0; b < blocks; ++b) UNROLLED for (int v = 0; v < vectors; ++v) {
-      const __m256i weight = sw_widen16(packed + b * block_bytes + 16 * v);
-      sums[b * vectors + v] = _mm256_add_epi32(sums[b * vectors + v],
-                                               _mm256_madd_epi16(weight, _mm256_set1_epi32(pair)));
+static void pack(const sw_filters *f, int32_t inputs, block *b) {
+  sw_vector raised[4], masked[4];
+  sw_pack_output(f, &b->output);
+  b->has_least = 0;
+  for (int v = 0; v < 4; ++v)
+    sw_pack_bias(f, v * LANES, QUADS, &b->bias[v]), raised[v] = masked[v] = b->bias[v];
+  for (int32_t first = 0; first < inputs; first += 4) {
+    sw_column columns[4];
+    sw_vector unused[2];
+    for (int32_t k = 0; k < 4; ++k)
+      sw_read_column(f, first + k < inputs ? first + k : -1, &columns[k]);
+    for (int v = 0; v < 4; ++v) {
+      sw_pack_step(columns, NULL, v * LANES, QUADS, &b->weights[first + v], &raised[v]);
+      sw_pack_step(columns, NULL, v * LANES, MASKED, unused, &masked[v]);
+      b->has_least |= sw_any((sw_vector)((sw_lanes8)b->weights[first + v] == INT8_MIN));
     }
-    /* The next blocks' weights, in the order of their addresses. */
-    __builtin_prefetch(
-        (const void *)((uintptr_t)packed + blocks * block_bytes + (blocks - 1) * 16 * vectors * i));
   }
+  if (HAS_VNNI || b->has_least)
+    memcpy(b->bias, HAS_VNNI ? raised : masked, sizeof b->bias);
 }
 
-/* Two whole blocks of 16 make one vector of results. */
-static void run_32(const sw_linear_params *p, const int16_t *x, int32_t chunks, int32_t first) {
-  const sw_bounds bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
-  __m256i sums[4];
-  UNROLLED for (int v = 0; v < 4; ++v) sums[v] =
-      sw_load32((const int32_t *)p->bias.data + first + 8 * v);
-  multiply(x, chunks, (const int8_t *)p->weight.data + first * chunks * 2, sums, 2, 2);
-  UNROLLED for (int v = 0; v < 4; ++v) {
-    const sw_factors f =
-        sw_factors_of(sw_load32((const int32_t *)p->multiplier.data + first + 8 * v),
-                      sw_widen8((const int8_t *)p->shift.data + first + 8 * v));
-    sums[v] = sw_rescale8(sums[v], &f);
-  }
-  sw_store32((int8_t *)p->out.data + first,
-             sw_narrow32(sums[0], sums[1], sums[2], sums[3], &bounds, 1));
-}
-
-static void run_block(const sw_linear_params *p, const int16_t *x, int32_t chunks, int32_t first,
-                      int32_t block) {
+int64_t SW_CACHE(const sw_linear_params *p, void *memory) {
   const sw_conv_params conv = sw_linear_as_conv(p);
-  const int8_t *packed = (const int8_t *)p->weight.data + first * chunks * 2;
-  sw_output o;
-  sw_output_select(&o, &conv, first, sw_min(block, p->bias.shape.at[0] - first));
-  __m256i sums[2] = {o.bias[0], o.bias[1]};
-  if (block == 8)
-    multiply(x, chunks, packed, sums, 1, 1);
-  else
-    multiply(x, chunks, packed, sums, 1, 2);
-  __m256i stored[1 + OUTPUT_SLACK] = {sums[0], sums[1]};
-  sw_conv_avx2_output(&o, stored, 0, 1);
+  const sw_conv_shape s = sw_linear_shape_of(p);
+  const int32_t blocks = sw_ceil_div(s.out_channels, BLOCK);
+  for (int32_t i = 0; memory && i < blocks; ++i) {
+    const sw_filters f = sw_filters_of(&conv, &s, 0, i * BLOCK, BLOCK);
+    pack(&f, s.in_channels, (block *)((char *)memory + i * block_bytes(p)));
+  }
+  return blocks * block_bytes(p);
 }
 
-void sw_linear_row_avx2(const sw_linear_params *p, int32_t begin, int32_t end, void *scratch) {
+/* Without VNNI, the weights take the values' signs, or else the step is MASKED. */
+SW_INLINE void step(sw_lanes32 *sums, sw_vector x, const sw_vector *weights, int has_least) {
+  UNROLLED for (int v = 0; v < 4; ++v) {
+    const sw_vector before = (sw_vector)sums[v], weight = weights[v];
+    __builtin_prefetch((const void *)((uintptr_t)(weights + v / 2 * 2) + 1024));
+    sums[v] =
+        (sw_lanes32)(HAS_VNNI    ? sw_dot_quads(before, x ^ VEC(set1_epi8)(INT8_MIN), weight)
+                     : has_least ? sw_dot_quads(before, VEC(abs_epi8)(weight),
+                                                x ^ (sw_vector)((sw_lanes8)weight < 0))
+                                 : sw_dot_quads(before, VEC(abs_epi8)(x), sw_with_sign(weight, x)));
+    SW_KEEP(sums[v]);
+  }
+}
+
+SW_INLINE void multiply(const block *b, const char *x, ptrdiff_t inputs, sw_vector *results,
+                        int has_least) {
+  sw_lanes32 sums[4];
+  UNROLLED for (int v = 0; v < 4; ++v) sums[v] = (sw_lanes32)b->bias[v];
+  ptrdiff_t i = 0;
+  _Pragma("GCC unroll 2") for (; inputs - i >= 4; i += 4)
+      step(sums, sw_broadcast(x + i), b->weights + i, has_least);
+  if (i < inputs) {
+    char last[4] = {0};
+    sw_copy(last, x + i, inputs % 4, 0);
+    step(sums, sw_broadcast(last), b->weights + i, has_least);
+  }
+  UNROLLED for (int v = 0; v < 4; ++v) results[v] = (sw_vector)sums[v];
+}
+
+void SW_KERNEL(const sw_linear_params *p, const void *cached, int32_t begin, int32_t end,
+               void *scratch) {
+  const sw_range range = SW_RANGE_OF(p);
+  const int32_t inputs = sw_last_size(&p->x), place = 0;
   (void)scratch;
-  const int32_t inputs = sw_last_size(&p->x), chunks = sw_ceil_div(inputs, 2);
-  const int32_t block = p->weight.shape.at[4], last = sw_min(end * block, p->bias.shape.at[0]);
-  int16_t wide[MOST_INPUTS + 1];
-  int32_t first = begin * block;
-  band_widen(p->x.data, inputs, wide);
-  wide[inputs] = 0;
-  for (; block == 16 && last - first >= 32; first += 32)
-    run_32(p, wide, chunks, first);
-  for (; first < last; first += block)
-    run_block(p, wide, chunks, first, block);
+  for (int32_t i = begin; i < end; ++i) {
+    const block *const b = (const block *)((const char *)cached + i * block_bytes(p));
+    sw_vector sums[4];
+    if (!HAS_VNNI && b->has_least)
+      multiply(b, p->x.data, inputs, sums, 1);
+    else
+      multiply(b, p->x.data, inputs, sums, 0);
+    sw_finish(&range, &b->output, sums, &place, 1, (char *)p->out.data + i * BLOCK);
+  }
 }
 
-sw_plan sw_linear_row_avx2_plan(const sw_linear_params *p) {
-  return is_one_row(p) ? sw_work(p->weight.shape.at[1], sw_elements(&p->weight) / 16)
-                       : sw_decline();
+sw_plan SW_PLAN(const sw_linear_params *p) {
+  if (sw_elements(&p->x) != sw_last_size(&p->x) || sw_is_wide(&p->x))
+    return sw_decline();
+  return sw_work(sw_ceil_div(p->bias.shape.at[0], BLOCK), sw_elements(&p->weight) / (3 * LANES));
 }

@@ -10,9 +10,9 @@ static void row(const void *params, sw_row a, sw_row b, sw_values result, int32_
                 b_zero = _mm256_set1_epi32(p->b_zero_point);
   int32_t i = 0;
 #define PRODUCT(at)                                                                                \
-  sw_rescale8(_mm256_mullo_epi32(_mm256_sub_epi32(sw_row_widen8(a, at), a_zero),                   \
-                                 _mm256_sub_epi32(sw_row_widen8(b, at), b_zero)),                  \
-              &factors)
+  sw_rescale_lanes(_mm256_mullo_epi32(_mm256_sub_epi32(sw_row_widen8(a, at), a_zero),              \
+                                      _mm256_sub_epi32(sw_row_widen8(b, at), b_zero)),             \
+                   &factors)
   SW_NARROW_LOOP(i, count, out, PRODUCT, &bounds, 1);
   sw_mul_row(p, a, b, result, i, count);
 }

@@ -51,9 +51,9 @@ void sw_reduce_avx2(const sw_reduce_params *p, int32_t begin, int32_t end, void 
     sw_walk_seek(&r.kept, begin);
     const int8_t *x = (const int8_t *)p->x.data + r.kept.offset[0];
     if (r.kept.stride[0][0] == 1 && sw_walk_row(&r.kept, end - begin) >= 8) {
-      sw_store8(out + begin,
-                sw_narrow8(sw_rescale8(_mm256_sub_epi32(sum_columns(&r, x), offset), &factors),
-                           &bounds, 1));
+      sw_store_narrow(out + begin,
+                      sw_rescale_lanes(_mm256_sub_epi32(sum_columns(&r, x), offset), &factors),
+                      &bounds, 1);
       begin += 8;
     } else {
       out[begin++] = (int8_t)sw_reduction_finish(&r, p, sum_rows(&r, x));

@@ -5,7 +5,6 @@
 #include "vectors.h"
 
 #define TILE_ROWS 6
-#define UNROLLED _Pragma("GCC unroll 12")
 
 /* Calls `tile(first, rows)` over `count` rows, with a constant `rows` in each call. */
 #define SW_FOR_EACH_TILE(count, tile)                                                              \

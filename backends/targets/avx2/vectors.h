@@ -1,130 +1,154 @@
-/* Loads, rescaling and narrowing, for the AVX2 kernels. */
-#ifndef SW_AVX2_VECTORS_H
-#define SW_AVX2_VECTORS_H
+/* Rescaling and narrowing, at the width of the set whose header came first, or else at AVX2's. */
+#ifndef SW_X86_VECTORS_H
+#define SW_X86_VECTORS_H
 
-#include <immintrin.h>
+#ifndef LANES
+#include "ymm.h"
+#endif
 
-#include "sw_math.h"
+#define VECTOR_BYTES (4 * LANES)
 
-#define SW_INLINE static inline __attribute__((always_inline))
+/* For comparisons, whose intrinsics differ between the widths. */
+typedef int32_t sw_lanes32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int8_t sw_lanes8 __attribute__((vector_size(VECTOR_BYTES)));
 
-SW_INLINE __m128i sw_load8(const void *data) { return _mm_loadl_epi64((const __m128i *)data); }
-SW_INLINE __m128i sw_load16(const void *data) { return _mm_loadu_si128((const __m128i *)data); }
-SW_INLINE __m256i sw_load32(const void *data) { return _mm256_loadu_si256((const __m256i *)data); }
-SW_INLINE void sw_store8(void *data, __m128i value) { _mm_storel_epi64((__m128i *)data, value); }
-SW_INLINE void sw_store16(void *data, __m128i value) { _mm_storeu_si128((__m128i *)data, value); }
-SW_INLINE void sw_store32(void *data, __m256i value) {
-  _mm256_storeu_si256((__m256i *)data, value);
+SW_INLINE sw_vector sw_splat(int32_t value) { return VEC(set1_epi32)(value); }
+
+/* The four bytes at `data`, in every lane. */
+SW_INLINE sw_vector sw_broadcast(const void *data) {
+  int32_t value;
+  memcpy(&value, data, sizeof value);
+  return sw_splat(value);
 }
 
-/* Eight int8 values as int32. */
-SW_INLINE __m256i sw_widen8(const int8_t *data) { return _mm256_cvtepi8_epi32(sw_load8(data)); }
+/* Copies exactly `bytes`, each XORed with `flip`, in pieces that may overlap. The library's copy
+ * costs a call for a short row, and for a long one uses `rep movsb`, which some alignments slow. */
+SW_INLINE void sw_copy(char *to, const char *from, ptrdiff_t bytes, uint8_t flip) {
+#define SW_COPY_PIECES(type)                                                                       \
+  if (bytes >= (ptrdiff_t)sizeof(type)) {                                                          \
+    const ptrdiff_t last = bytes - (ptrdiff_t)sizeof(type);                                        \
+    type piece, flips;                                                                             \
+    memset(&flips, flip, sizeof flips);                                                            \
+    for (ptrdiff_t i = 0; i < last; i += (ptrdiff_t)sizeof piece) {                                \
+      memcpy(&piece, from + i, sizeof piece), piece ^= flips,                                      \
+          memcpy(to + i, &piece, sizeof piece);                                                    \
+      __asm__("" : "+r"(i));                                                                       \
+    }                                                                                              \
+    memcpy(&piece, from + last, sizeof piece), piece ^= flips,                                     \
+        memcpy(to + last, &piece, sizeof piece);                                                   \
+    return;                                                                                        \
+  }
+  SW_COPY_PIECES(sw_vector)
+  SW_COPY_PIECES(__m128i) SW_COPY_PIECES(uint64_t) SW_COPY_PIECES(uint32_t) SW_COPY_PIECES(uint8_t)
+}
 
-/* Sixteen int8 values as int16. */
-SW_INLINE __m256i sw_widen16(const int8_t *data) { return _mm256_cvtepi8_epi16(sw_load16(data)); }
+SW_INLINE sw_vector sw_even_lanes(sw_vector value) {
+  return value & VEC(srli_epi64)(sw_splat(-1), 32);
+}
 
-/* Eight lanes' factors, ready for `sw_rescale8`. */
+/* Each lane's factor, ready for `sw_rescale_lanes`. */
 typedef struct {
-  __m256i even, odd, round_even, round_odd, right;
+  sw_vector even, odd, round_even, round_odd, right;
   /* For factors of a half and more, which shift left first. */
-  __m256i left;
+  sw_vector left;
   int grows;
 } sw_factors;
 
-SW_INLINE sw_factors sw_factors_of(__m256i multiplier, __m256i shift) {
-  const __m256i one = _mm256_set1_epi32(1), right = _mm256_max_epi32(shift, one);
-  const __m256i half = _mm256_set1_epi64x(1 << 30);
+SW_INLINE sw_factors sw_factors_of(sw_vector multiplier, sw_vector shift) {
+  const sw_vector one = sw_splat(1), right = VEC(max_epi32)(shift, one);
+  const sw_vector half = sw_even_lanes(sw_splat(1 << 30)), less = VEC(sub_epi32)(right, one);
   sw_factors f;
   f.even = multiplier;
-  f.odd = _mm256_srli_epi64(multiplier, 32);
-  f.round_even = _mm256_sllv_epi64(half, _mm256_blend_epi32(right, _mm256_setzero_si256(), 0xAA));
-  f.round_odd = _mm256_sllv_epi64(half, _mm256_srli_epi64(right, 32));
-  f.right = _mm256_shuffle_epi32(_mm256_sub_epi32(right, one), _MM_SHUFFLE(3, 1, 2, 0));
-  f.left = _mm256_sub_epi32(right, shift);
-  f.grows = !_mm256_testz_si256(f.left, f.left);
+  f.odd = VEC(srli_epi64)(multiplier, 32);
+  f.round_even = VEC(sllv_epi64)(half, sw_even_lanes(right));
+  f.round_odd = VEC(sllv_epi64)(half, VEC(srli_epi64)(right, 32));
+  f.right = sw_upper_halves(VEC(slli_epi64)(less, 32), less);
+  f.left = VEC(sub_epi32)(right, shift);
+  f.grows = sw_any(f.left);
   return f;
 }
 
 SW_INLINE sw_factors sw_same_factors(sw_factor factor) {
-  return sw_factors_of(_mm256_set1_epi32(factor.multiplier), _mm256_set1_epi32(factor.shift));
+  return sw_factors_of(sw_splat(factor.multiplier), sw_splat(factor.shift));
 }
 
-/* The saturating left shift of `sw_rescale`. */
-SW_INLINE __m256i sw_grow8(__m256i sums, const sw_factors *f) {
-  const __m256i shifted = _mm256_sllv_epi32(sums, f->left);
-  const __m256i exact = _mm256_cmpeq_epi32(_mm256_srav_epi32(shifted, f->left), sums);
-  const __m256i bound = _mm256_xor_si256(_mm256_srai_epi32(sums, 31), _mm256_set1_epi32(INT32_MAX));
-  return _mm256_blendv_epi8(bound, shifted, exact);
+/* `value` where `a` equals `b`, and elsewhere the end of int32 that has the sign of `sign`. */
+SW_INLINE sw_vector sw_saturate_unless_equal(sw_vector value, sw_vector a, sw_vector b,
+                                             sw_vector sign) {
+  const sw_vector equal = (sw_vector)((sw_lanes32)a == (sw_lanes32)b);
+  return (value & equal) | ((VEC(srai_epi32)(sign, 31) ^ sw_splat(INT32_MAX)) & ~equal);
 }
 
-/* The rest of `sw_rescale`. It leaves each four lanes in the order 0, 2, 1, 3, which
- * `sw_narrow32` mends for less than a second shuffle here would cost. */
-SW_INLINE __m256i sw_shrink8(__m256i sums, const sw_factors *f) {
-  const __m256i even = _mm256_add_epi64(_mm256_mul_epi32(sums, f->even), f->round_even);
-  const __m256i odd =
-      _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64(sums, 32), f->odd), f->round_odd);
-  const __m256 high = _mm256_shuffle_ps(_mm256_castsi256_ps(even), _mm256_castsi256_ps(odd),
-                                        _MM_SHUFFLE(3, 1, 3, 1));
-  return _mm256_srav_epi32(_mm256_castps_si256(high), f->right);
-}
-
-SW_INLINE __m256i sw_rescale8(__m256i sums, const sw_factors *f) {
-  return sw_shrink8(f->grows ? sw_grow8(sums, f) : sums, f);
+/* `sw_rescale`. It leaves each four lanes in the order 0, 2, 1, 3, which narrowing mends for less
+ * than a second shuffle here would cost. */
+SW_INLINE sw_vector sw_rescale_lanes(sw_vector sums, const sw_factors *f) {
+  if (f->grows) {
+    const sw_vector shifted = VEC(sllv_epi32)(sums, f->left);
+    sums = sw_saturate_unless_equal(shifted, VEC(srav_epi32)(shifted, f->left), sums, sums);
+  }
+  const sw_vector even = VEC(add_epi64)(VEC(mul_epi32)(sums, f->even), f->round_even);
+  const sw_vector odd =
+      VEC(add_epi64)(VEC(mul_epi32)(VEC(srli_epi64)(sums, 32), f->odd), f->round_odd);
+  return VEC(srav_epi32)(sw_upper_halves(even, odd), f->right);
 }
 
 typedef struct {
-  __m256i zero_point, low, high;
+  sw_vector zero_point, low, high;
 } sw_bounds;
 
 SW_INLINE sw_bounds sw_bounds_of(int32_t zero_point, int32_t low, int32_t high) {
-  const sw_bounds bounds = {_mm256_set1_epi16((int16_t)zero_point), _mm256_set1_epi8((int8_t)low),
-                            _mm256_set1_epi8((int8_t)high)};
+  const sw_bounds bounds = {VEC(set1_epi16)((int16_t)zero_point), VEC(set1_epi8)((int8_t)low),
+                            VEC(set1_epi8)((int8_t)high)};
   return bounds;
 }
 
-SW_INLINE __m256i sw_clamp32(__m256i bytes, const sw_bounds *bounds) {
-  return _mm256_min_epi8(_mm256_max_epi8(bytes, bounds->low), bounds->high);
+SW_INLINE sw_vector sw_clamp_bytes(sw_vector bytes, const sw_bounds *bounds) {
+  return VEC(min_epi8)(VEC(max_epi8)(bytes, bounds->low), bounds->high);
+}
+
+/* `vpshufb`, by the same 16 indices in each 128 bits. */
+SW_INLINE sw_vector sw_shuffle_bytes(sw_vector bytes, uint64_t first, uint64_t second) {
+  uint64_t indices[LANES / 2];
+  UNROLLED for (int i = 0; i < LANES / 2; ++i) indices[i] = i % 2 ? second : first;
+  return VEC(shuffle_epi8)(bytes, sw_load(indices));
 }
 
 /* Undoes the order in which packing four vectors leaves their bytes. */
-SW_INLINE __m256i sw_in_order(__m256i bytes, int rescaled) {
-  if (rescaled)
-    bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
-                                           0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15)));
-  return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+SW_INLINE sw_vector sw_in_order(sw_vector bytes, int rescaled) {
+  return sw_join_4(rescaled ? sw_shuffle_bytes(bytes, 0x0705060403010200, 0x0F0D0E0C0B090A08)
+                            : bytes);
 }
 
-/* `sw_saturate` of four vectors, as 32 bytes in order. `rescaled` says they come from `sw_shrink8`.
- */
-SW_INLINE __m256i sw_narrow32(__m256i a, __m256i b, __m256i c, __m256i d, const sw_bounds *bounds,
-                              int rescaled) {
-  const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), bounds->zero_point);
-  const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), bounds->zero_point);
-  return sw_in_order(sw_clamp32(_mm256_packs_epi16(ab, cd), bounds), rescaled);
+/* `sw_saturate` of four vectors, as bytes. `rescaled` says they come from `sw_rescale_lanes`. */
+SW_INLINE sw_vector sw_narrow_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d,
+                                const sw_bounds *bounds, int rescaled) {
+  const sw_vector ab = VEC(adds_epi16)(VEC(packs_epi32)(a, b), bounds->zero_point);
+  const sw_vector cd = VEC(adds_epi16)(VEC(packs_epi32)(c, d), bounds->zero_point);
+  return sw_in_order(sw_clamp_bytes(VEC(packs_epi16)(ab, cd), bounds), rescaled);
 }
 
-SW_INLINE __m128i sw_narrow8(__m256i a, const sw_bounds *bounds, int rescaled) {
-  return _mm256_castsi256_si128(sw_narrow32(a, a, a, a, bounds, rescaled));
+/* Stores one vector so. */
+SW_INLINE void sw_store_narrow(void *to, sw_vector a, const sw_bounds *bounds, int rescaled) {
+  sw_store_part(to, sw_narrow_4(a, a, a, a, bounds, rescaled), 0, 4);
 }
 
-/* Eight results of `sw_shrink8` as int16 in order, clamped. */
-SW_INLINE __m128i sw_narrow8_wide(__m256i rescaled, int32_t low, int32_t high) {
-  const __m256i ordered = _mm256_shuffle_epi32(rescaled, _MM_SHUFFLE(3, 1, 2, 0));
-  const __m128i values =
-      _mm_packs_epi32(_mm256_castsi256_si128(ordered), _mm256_extracti128_si256(ordered, 1));
-  return _mm_min_epi16(_mm_max_epi16(values, _mm_set1_epi16((int16_t)low)),
-                       _mm_set1_epi16((int16_t)high));
+/* Two results of `sw_rescale_lanes` as int16, clamped. */
+SW_INLINE sw_vector sw_narrow_2(sw_vector a, sw_vector b, int32_t low, int32_t high) {
+  const sw_vector values =
+      sw_join_2(sw_shuffle_bytes(VEC(packs_epi32)(a, b), 0x0706030205040100, 0x0F0E0B0A0D0C0908));
+  return VEC(min_epi16)(VEC(max_epi16)(values, VEC(set1_epi16)((int16_t)low)),
+                        VEC(set1_epi16)((int16_t)high));
 }
 
-/* Stores `compute(i)`, the eight int32 results from `i` on, for as many whole vectors as fit
+/* Stores `compute(i)`, the vector of int32 results from `i` on, for as many whole vectors as fit
  * below `end`. It leaves `i` at the first element that it did not store. */
 #define SW_NARROW_LOOP(i, end, out, compute, bounds, rescaled)                                     \
   do {                                                                                             \
-    for (; (end) - i >= 32; i += 32)                                                               \
-      sw_store32(out + i, sw_narrow32(compute(i), compute(i + 8), compute(i + 16),                 \
-                                      compute(i + 24), bounds, rescaled));                         \
-    for (; (end) - i >= 8; i += 8)                                                                 \
-      sw_store8(out + i, sw_narrow8(compute(i), bounds, rescaled));                                \
+    for (; (end) - i >= 4 * LANES; i += 4 * LANES)                                                 \
+      sw_store(out + i, sw_narrow_4(compute(i), compute(i + LANES), compute(i + 2 * LANES),        \
+                                    compute(i + 3 * LANES), bounds, rescaled));                    \
+    for (; (end) - i >= LANES; i += LANES)                                                         \
+      sw_store_narrow(out + i, compute(i), bounds, rescaled);                                      \
   } while (0)
 
 #endif

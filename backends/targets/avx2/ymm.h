@@ -1,21 +1,69 @@
-/* The vectors of panel.h, at 256 bits. */
-#include "conv.h"
-#include "vectors.h"
+/* Vectors of 256 bits. zmm.h has the same primitives at 512. */
+#ifndef SW_X86_YMM_H
+#define SW_X86_YMM_H
 
-#define LANES 8
-#define PANEL YMM_PANEL
+#include "pieces.h"
+
+/* Of int32. */
+#define LANES (8)
+/* An intrinsic that has one name at both widths. */
+#define VEC(name) _mm256_##name
 typedef __m256i sw_vector;
 
-SW_PRIMITIVE sw_vector sw_load(const void *data) { return sw_load32(data); }
-SW_PRIMITIVE void sw_store(void *data, sw_vector value) { sw_store32(data, value); }
-SW_PRIMITIVE sw_vector sw_splat(int32_t value) { return _mm256_set1_epi32(value); }
-SW_PRIMITIVE sw_vector sw_subtract(sw_vector a, sw_vector b) { return _mm256_sub_epi32(a, b); }
+SW_INLINE sw_vector sw_load(const void *data) { return sw_load32(data); }
+SW_INLINE void sw_store(void *data, sw_vector value) { sw_store32(data, value); }
 
-/* A chunk of packed weights, with each lane's pair as int16. */
-SW_PRIMITIVE sw_vector sw_pairs(const int8_t *chunk) { return sw_widen16(chunk); }
+/* A vector's worth of int8 values, as int32 or as int16. */
+SW_INLINE sw_vector sw_widen_to_32(const void *data) { return sw_widen8(data); }
+SW_INLINE sw_vector sw_widen_to_16(const void *data) { return sw_widen16(data); }
 
-/* Two chunks, with each lane's two pairs side by side. */
-SW_PRIMITIVE sw_vector sw_quads(const int8_t *first, const int8_t *second) {
-  return _mm256_or_si256(_mm256_cvtepu16_epi32(sw_load16(first)),
-                         _mm256_slli_epi32(_mm256_cvtepu16_epi32(sw_load16(second)), 16));
+SW_INLINE int sw_any(sw_vector bits) { return !_mm256_testz_si256(bits, bits); }
+
+/* `value`, negated in the bytes where `sign` is negative. Where that is 0, it may be anything. */
+SW_INLINE sw_vector sw_with_sign(sw_vector value, sw_vector sign) {
+  return _mm256_sign_epi8(value, sign);
 }
+
+/* Of each 128 bits, the upper halves of `a`'s two int64, and then of `b`'s. */
+SW_INLINE sw_vector sw_upper_halves(sw_vector a, sw_vector b) {
+  return _mm256_castps_si256(
+      _mm256_shuffle_ps(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), _MM_SHUFFLE(3, 1, 3, 1)));
+}
+
+/* Each odd lane in the even one before it. From memory, that takes no shuffle. */
+SW_INLINE sw_vector sw_odd_lanes(const sw_vector *data) {
+  return _mm256_castps_si256(_mm256_movehdup_ps(_mm256_load_ps((const float *)data)));
+}
+
+/* Packing works within each 128 bits. These put the values of four vectors, or of two, in order. */
+SW_INLINE sw_vector sw_join_4(sw_vector packed) {
+  return _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+SW_INLINE sw_vector sw_join_2(sw_vector packed) {
+  return _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+/* So does unpacking. Between them, these store the `count` results of as many vectors in order. */
+SW_INLINE sw_vector sw_before_unpacking(sw_vector values, int count) { return (void)count, values; }
+
+SW_INLINE void sw_store_unpacked(char *to, const sw_vector *parts, int count) {
+  UNROLLED for (int i = 0; i < count; i += 2) {
+    sw_store32(to + 16 * i,
+               _mm256_inserti128_si256(parts[i], _mm256_castsi256_si128(parts[i + 1]), 1));
+    sw_store32(to + 16 * (count + i), _mm256_permute2x128_si256(parts[i], parts[i + 1], 0x31));
+  }
+}
+
+/* Stores part `index` of a vector that has 1, 2 or 4 `parts`. */
+SW_INLINE void sw_store_part(void *to, sw_vector value, int index, int parts) {
+  const __m128i half =
+      2 * index < parts ? _mm256_castsi256_si128(value) : _mm256_extracti128_si256(value, 1);
+  if (parts == 1)
+    sw_store32(to, value);
+  else if (parts == 2)
+    sw_store16(to, half);
+  else
+    sw_store8(to, index % 2 ? _mm_unpackhi_epi64(half, half) : half);
+}
+
+#endif

@@ -1,0 +1,149 @@
+/* The cache of a dense layer: for each panel of channels, its weights in the order of its steps. */
+#ifndef SW_X86_PANELS_H
+#define SW_X86_PANELS_H
+
+#include "band.h"
+#include "matching.h"
+#include "output.h"
+
+/* A filter is `count` runs of `length` values that are contiguous in a band. */
+typedef struct {
+  int32_t count, length, taps, steps;
+} sw_runs;
+
+/* One vector of values for matched weights: its place in a filter, and how to shuffle it. */
+typedef struct {
+  sw_vector order, flips;
+  int32_t run, offset;
+} sw_piece;
+
+typedef struct {
+  sw_output output;
+  sw_vector bias[2 * PANEL_VECTORS];
+  int32_t vectors, step_count;
+  /* If there are any, the weights are matched, and the steps are offsets into shuffled pieces. */
+  int32_t piece_count;
+  sw_vector weights[];
+} sw_panel;
+
+/* Where the cache holds what. Matching may take twice the steps and the pieces. */
+typedef struct {
+  sw_form form;
+  sw_runs runs;
+  /* Of a panel, and the panels of a group. */
+  int32_t channels, count;
+  int32_t most_pieces;
+  /* From a panel's start, in bytes. */
+  int64_t pieces_at, steps_at, bytes;
+} sw_panels;
+
+static inline sw_panels sw_panels_of(const sw_conv_params *p, const sw_conv_shape *s) {
+  const int32_t last = p->kernel.count - 1;
+  sw_panels a;
+  a.form = sw_form_of(p);
+  a.runs.taps = last >= 0 && p->dilation.at[last] == 1 ? p->kernel.at[last] : 1;
+  a.runs.count = s->taps / a.runs.taps, a.runs.length = a.runs.taps * s->group_in;
+  a.runs.steps = sw_is_wide(&p->x) ? sw_ceil_div(a.runs.length, 2) : sw_ceil_div(a.runs.length, 4);
+  a.channels = a.form == SPLIT ? PANEL / 2 : PANEL;
+  a.count = sw_ceil_div(s->group_out, a.channels);
+  const int can_match = a.form == MASKED && a.runs.length >= WINDOW;
+  a.most_pieces = can_match ? 2 * a.runs.count * sw_ceil_div(a.runs.length, VECTOR_BYTES) : 0;
+  const int64_t steps = (int64_t)a.runs.count * a.runs.steps * sw_step_vectors(a.form);
+  const int32_t vectors = sw_ceil_div(sw_min(s->group_out, a.channels), LANES);
+  a.pieces_at = (int64_t)sizeof(sw_panel) + steps * vectors * VECTOR_BYTES;
+  a.steps_at = a.pieces_at + a.most_pieces * (int64_t)sizeof(sw_piece);
+  a.bytes = sw_aligned(a.steps_at + 4 * steps * can_match);
+  return a;
+}
+
+static inline void start_panel(const sw_filters *f, sw_form form, sw_panel *panel) {
+  sw_pack_output(f, &panel->output);
+  panel->vectors = sw_ceil_div(f->count, LANES), panel->step_count = panel->piece_count = 0;
+  for (int32_t v = 0; v < panel->vectors; ++v)
+    sw_pack_bias(f, v * LANES, form, panel->bias + v * sw_bias_vectors(form));
+}
+
+static inline void add_step(sw_panel *panel, const sw_column *columns, const uint8_t *flips,
+                            sw_form form) {
+  sw_vector *step =
+      panel->weights + (ptrdiff_t)panel->step_count++ * panel->vectors * sw_step_vectors(form);
+  for (int32_t v = 0; v < panel->vectors; ++v)
+    sw_pack_step(columns, flips, v * LANES, form, step + v * sw_step_vectors(form),
+                 panel->bias + v);
+}
+
+/* `count` columns of a run, with zeros past its end. */
+static inline void read_columns(const sw_filters *f, const sw_runs *runs, int32_t run,
+                                int32_t first, int32_t count, sw_column *columns) {
+  for (int32_t i = first; i < first + count; ++i)
+    sw_read_column(f, i < runs->length ? run * runs->length + i : -1, columns++);
+}
+
+static inline void pack_in_order(const sw_filters *f, const sw_panels *a, sw_panel *panel) {
+  const int32_t depth = 4 / f->p->x.element_bytes;
+  start_panel(f, a->form, panel);
+  for (int32_t run = 0; run < a->runs.count; ++run)
+    for (int32_t step = 0; step < a->runs.steps; ++step) {
+      sw_column columns[4];
+      read_columns(f, &a->runs, run, step * depth, depth, columns);
+      add_step(panel, columns, NULL, a->form);
+    }
+}
+
+/* One vector of a run's values. A window that needs over four steps has the rest in a second piece.
+ */
+static inline void pack_piece(const sw_filters *f, const sw_panels *a, int32_t run, int32_t offset,
+                              sw_panel *panel) {
+  sw_piece *const pieces = (sw_piece *)((char *)panel + a->pieces_at);
+  int32_t *const steps = (int32_t *)((char *)panel + a->steps_at);
+  const int32_t first = panel->piece_count;
+  for (int32_t at = 0; at < sw_min(VECTOR_BYTES, a->runs.length - offset); at += WINDOW) {
+    /* The first is the zeros of a value that has no partner. */
+    sw_column columns[1 + WINDOW], four[4];
+    sw_read_column(f, -1, columns);
+    read_columns(f, &a->runs, run, offset + at, WINDOW, columns + 1);
+    const sw_matching m = sw_match(columns + 1, sw_min(WINDOW, a->runs.length - offset - at));
+    for (int32_t step = 0; step < m.steps; ++step) {
+      const int32_t index = first + step / 4, place = at + step % 4 * 4;
+      if (index == panel->piece_count) {
+        const sw_piece empty = {sw_splat(0), sw_splat(0), run, offset};
+        pieces[panel->piece_count++] = empty;
+      }
+      memcpy((char *)&pieces[index].order + place, m.order + 4 * step, 4);
+      memcpy((char *)&pieces[index].flips + place, m.flips + 4 * step, 4);
+      for (int k = 0; k < 4; ++k)
+        four[k] = columns[1 + m.order[4 * step + k]];
+      steps[panel->step_count] = index * VECTOR_BYTES + place;
+      add_step(panel, four, m.flips + 4 * step, QUADS);
+    }
+  }
+}
+
+/* Returns whether that saves time. A vector's step takes 3 instructions where MASKED takes 4, and
+ * a piece about as long as 4. */
+static inline int pack_matched(const sw_filters *f, const sw_panels *a, sw_panel *panel) {
+  start_panel(f, QUADS, panel);
+  for (int32_t run = 0; run < a->runs.count; ++run)
+    for (int32_t offset = 0; offset < a->runs.length; offset += VECTOR_BYTES)
+      pack_piece(f, a, run, offset, panel);
+  return 3LL * panel->step_count * panel->vectors + 4LL * panel->piece_count <
+         4LL * a->runs.count * a->runs.steps * panel->vectors;
+}
+
+static inline int64_t sw_pack_panels(const sw_conv_params *p, char *memory) {
+  const sw_conv_shape s = sw_conv_shape_of(p);
+  const sw_panels a = sw_panels_of(p, &s);
+  /* Weights that are too large to match are so throughout a layer. */
+  int32_t tries = !HAS_VNNI && a.most_pieces ? 4 : 0;
+  for (int32_t i = 0; memory && i < s.groups * a.count; ++i) {
+    const sw_filters f = sw_filters_of(p, &s, i / a.count, i % a.count * a.channels, a.channels);
+    sw_panel *const panel = (sw_panel *)(memory + i * a.bytes);
+    const int is_matched = tries > 0 && pack_matched(&f, &a, panel);
+    tries += is_matched ? 1 : -1;
+    if (!is_matched)
+      pack_in_order(&f, &a, panel);
+  }
+  return a.bytes * s.groups * a.count;
+}
+
+#endif
