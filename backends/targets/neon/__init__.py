@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from stagewise.backends.targets import qemu
 from stagewise.backends.targets.declaration import Board, Costs, Host, Kernel, Target, Toolchain
-from stagewise.backends.targets.neon import cpu, table
+from stagewise.backends.targets.neon import cpu, float_layers, table
 from stagewise.backends.targets.neon.dense import FOLDER, layout
 
 _PLAIN = Host("aarch64|arm64", ("-march=armv8-a",))
@@ -36,7 +36,14 @@ def _target(name: str, kernels: Sequence[Kernel], host: Host, zig_cpu: str, core
     )
     costs = Costs(product=(0.094, 0.19, 0.47, 2.0), value=(2.9, 3, 3, 1.3))
     return Target(
-        name, layout, kernels, host=host, board=board, moves=FOLDER / "moves.h", costs=costs
+        name,
+        layout,
+        kernels,
+        host=host,
+        board=board,
+        moves=FOLDER / "moves.h",
+        costs=costs,
+        float_layout=float_layers.LAYOUT,
     )
 
 

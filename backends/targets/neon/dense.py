@@ -97,8 +97,13 @@ def _convolution(widths: tuple[int, int], repacks: bool, arguments: Arguments) -
         size += -(-area // quad_stride) * C.DEPTH * block + 3 * tap_pitch
     is_paired = block == C.WIDE_BLOCK and rows * w.out >= C.LEAST_PAIRED_PIXELS
     if repacks and is_paired and not (depthwise or gathers):
-        size += runs * round_up(chunks, 2) * C.DEPTH * block + C.PAIRS_ALIGNMENT
+        size += repacked_bytes(runs, chunks)
     return size if size <= INT32_MAX else None
+
+
+def repacked_bytes(runs: int, chunks: int) -> int:
+    """The scratch for one block's weights, in whole pairs of chunks."""
+    return int(runs * round_up(chunks, 2) * C.DEPTH * C.WIDE_BLOCK + C.PAIRS_ALIGNMENT)
 
 
 def _band_rows(h: Axis, w: Axis, int16_row: int) -> int:

@@ -6,7 +6,7 @@ from stagewise.backends.targets import movement
 from stagewise.backends.targets.calls import any_sums
 from stagewise.backends.targets.declaration import Arguments, Kernel
 from stagewise.backends.targets.lanes import lane_kernels
-from stagewise.backends.targets.neon import dense
+from stagewise.backends.targets.neon import dense, float_layers
 from stagewise.backends.targets.neon.dense import FOLDER, C
 from stagewise.backends.targets.recurrent import recurrent_kernel
 
@@ -24,19 +24,22 @@ def _kernels(variant: str) -> tuple[Kernel, ...]:
         source=FOLDER / variant / "recurrent.c",
         symbol=dense.symbol("recurrent", variant),
     )
-    return (*dense.products(variant), recurrent, *_SHARED)
+    return (*dense.products(variant), recurrent, float_layers.dynamic(variant), *_SHARED)
 
 
 _SHARED = (
     *dense.POOLS,
+    float_layers.HALF,
     Kernel("reduce", FOLDER / "reduce.c", _reduce),
     *lane_kernels(FOLDER),
     *movement.host_moves(FOLDER),
     *movement.resizes(FOLDER),
 )
 PLAIN, DOTPROD = _kernels("plain"), _kernels("")
-I8MM = (
+_BY_MATRICES = (
     *dense.convolutions("i8mm", "", repacks=True),
     *dense.convolutions("i8mm", "_int16x8", repacks=True),
-    *(each for each in DOTPROD if each.source.stem not in ("conv", "conv_int16x8")),
+    float_layers.dynamic("i8mm", repacks=True),
 )
+_REPLACED = {each.source.name for each in _BY_MATRICES}
+I8MM = (*_BY_MATRICES, *(each for each in DOTPROD if each.source.name not in _REPLACED))

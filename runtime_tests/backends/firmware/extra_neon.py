@@ -1,8 +1,10 @@
 """Calls that reach the NEON kernels' rarer paths: see test_sweep.py."""
 
+import torch
 from hypothesis import strategies as st
 
 from runtime_tests.backends.firmware.recast_layers import recast
+from runtime_tests.backends.sequence_strategies import narrow_weight
 from runtime_tests.backends.strategies import filters, ints, scaling, seeded, tensor, widths
 
 
@@ -59,10 +61,24 @@ def shuffle(draw):
     return {"x": tensor(draw, sizes), "dims": list(dims)}
 
 
+def float_rows(draw):
+    """Rows over several bands, at every end of a tile, and with values that are not numbers."""
+    sizes = [draw(widths), draw(widths | st.integers(100, 200))]
+    x = torch.randn(draw(st.integers(1, 9) | st.integers(58, 130)), sizes[1])
+    weight = narrow_weight(draw, sizes)
+    if weight["scales"] is not None:
+        x = x.masked_fill(torch.rand(x.shape) < draw(st.sampled_from([0, 0.02])), torch.nan)
+        x[0] = x[0].abs() * draw(st.sampled_from([1, -1, 1e-35, 1e20]))
+        weight["weight"][-1, :2] = draw(st.sampled_from([-128, 127]))
+    geometry = dict.fromkeys(("stride", "dilation", "input_dilation", "before", "after"), ())
+    return {"x": x, **weight, "bias": torch.randn(sizes[0]), **geometry, "groups": 1}
+
+
 _BOTH = (8, 16, 16)
 EXTRA = {
     "conv": seeded(conv, _BOTH) | seeded(recast, _BOTH),
     "linear": seeded(row, (16,)),
+    "float_conv": seeded(float_rows),
     "permute": seeded(shuffle, _BOTH),
     "matmul": seeded(matmul, _BOTH),
     "reduce": seeded(mean),

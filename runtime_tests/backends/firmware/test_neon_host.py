@@ -12,7 +12,13 @@ import pytest
 import torch
 
 from runtime_tests.backends.firmware.test_older_layouts import older_int16
-from runtime_tests.backends.firmware.test_sweep import QuicklyBuilt, Sweep, examples, strategies
+from runtime_tests.backends.firmware.test_sweep import (
+    QuicklyBuilt,
+    Sweep,
+    examples,
+    matches,
+    strategies,
+)
 from runtime_tests.backends.strategies import in_order, kernel_call
 from runtime_tests.support import missing
 from stagewise.backends.emulation import toolchain
@@ -135,7 +141,7 @@ def empty_inputs():
 def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(name, cpu, tmp_path):
     machine = TARGETS[name]
     sweep, foreign = Sweep(machine), itertools.cycle(FOREIGN)
-    ops = [each.op for each in own_kernels(machine)]
+    ops = dict.fromkeys(each.op for each in own_kernels(machine))
     for op in map(OPS.get, ops):
         for strategy in strategies(op.name, "neon"):
             for arguments, logical in examples(op.name, strategy)[::THINNING]:
@@ -155,5 +161,7 @@ def test_kernels_take_any_range_and_alignment_and_read_nothing_past_a_buffer(nam
         arena[start : start + len(data)] = data
     actual = run(build(tmp_path, files, *machine.host.flags), cpu, arena)
     for each, (start, data) in zip(sweep.placed, sweep.results, strict=True):
-        is_right = each.kernel not in machine.kernels or actual[start : start + len(data)] == data
+        is_right = each.kernel not in machine.kernels or matches(
+            each, actual[start : start + len(data)], data
+        )
         assert is_right, f"wrong result of {each.kernel.symbol}({each.instruction.arguments})"

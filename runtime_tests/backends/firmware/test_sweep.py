@@ -24,6 +24,7 @@ from runtime_tests.backends.strategies import STRATEGIES, in_order, kernel_call
 from stagewise.backends import ProgramError
 from stagewise.backends.emulation.emulator import Emulator
 from stagewise.backends.emulation.execution import FILL
+from stagewise.backends.firmware.exactness import is_exact_kernel
 from stagewise.backends.firmware.placement import Placed, select
 from stagewise.backends.firmware.schedule import Buffer, Instruction, Schedule
 from stagewise.backends.firmware.sources import Firmware
@@ -71,6 +72,17 @@ def stored(tensor):
 def symbol_of(placed):
     """A generated loop stands for its op's portable kernel."""
     return (placed.kernel or OPS[placed.instruction.op].portable).symbol
+
+
+def matches(placed, actual, expected):
+    """Float sums may be taken in any order. Under int8 weights a layer's sums are integers."""
+    op, arguments = placed.instruction.op, placed.instruction.arguments
+    if is_exact_kernel(op) or not expected:
+        return actual == expected
+    has_integer_sums = op == "float_conv" and arguments["weight"].dtype == torch.int8
+    tolerance = {"rtol": 0, "atol": 0} if has_integer_sums else {"rtol": 1e-4, "atol": 5e-5}
+    values = (torch.frombuffer(bytearray(x), dtype=torch.float32) for x in (actual, expected))
+    return torch.allclose(*values, **tolerance, equal_nan=True)
 
 
 class QuicklyBuilt(Firmware):
@@ -163,8 +175,10 @@ class Sweep:
             actual[scratch.start : scratch.stop] = expected[scratch.start : scratch.stop]
             span = each.instruction.out.span
             call = f"{symbol_of(each)}({each.instruction.arguments}, out={each.instruction.out})"
-            is_right = actual[span.start : span.stop] == expected[span.start : span.stop]
+            result = actual[span.start : span.stop]
+            is_right = matches(each, result, expected[span.start : span.stop])
             assert is_right, f"wrong result of {call}"
+            expected[span.start : span.stop] = result
             is_clean = actual[done:end] == expected[done:end]
             assert is_clean, f"write outside the result of {call}"
             done = end

@@ -1,0 +1,9 @@
+/* Layers with float activations and int8 weights. */
+#define IS_QUANTIZED 1
+#include "products.h"
+
+#include "../pairs.h"
+
+#include "../float_conv.h"
+
+DEFINE_KERNEL(sw_float_conv_neon_plain)
