@@ -38,16 +38,4 @@ static inline float sw_exp(float x) {
   return x > -87.0f ? value : x <= -87.0f ? 0.0f : x;
 }
 
-/* The normal distribution's tail is Abramowitz and Stegun's 7.1.26, within 1e-7. */
-static inline void sw_gelu(const float *x, float *out, int32_t begin, int32_t end) {
-  for (int32_t i = begin; i < end; ++i) {
-    const float z = (x[i] < 0 ? -x[i] : x[i]) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);
-    const float series =
-        t * (0.254829592f +
-             t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-    const float tail = 0.5f * series * sw_exp(-z * z);
-    out[i] = x[i] * (x[i] < 0 ? tail : 1 - tail);
-  }
-}
-
 #endif

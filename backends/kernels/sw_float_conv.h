@@ -6,6 +6,8 @@
 #include "sw_conv.h"
 #include "sw_float.h"
 
+enum { SW_RELU = 1, SW_GELU = 2, SW_TANH_GELU = 3, SW_QUICK_GELU = 4, SW_SILU = 5 };
+
 /* The geometry is that of the integer op, whose helpers then serve. */
 static inline sw_conv_params sw_float_geometry(const sw_float_conv_params *p) {
   sw_conv_params conv;

@@ -2,15 +2,18 @@
 
 fp16 weights are read as they are. Against int8 ones, each row of inputs (for a convolution, each
 pixel's patch of one group) is quantized at run time, to 255 steps over its own range.
+
+The kernel's form may then apply one of `ACTIVATIONS`, and after it add a residual.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from stagewise.backends.ops import conv, linear
 from stagewise.backends.ops.declaration import Arguments, Form, Lowering, Op, Role, Tolerance, aten
@@ -18,6 +21,16 @@ from stagewise.backends.ops.match import Call, Match
 from stagewise.backends.support.arithmetic import WeightType
 from stagewise.backends.targets.declaration import Layout, Target
 from stagewise.backends.targets.packing import pack, unpack
+
+#: By their numbers in the kernel's form, and in sw_float_conv.h.
+ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (
+    lambda x: x,
+    F.relu,
+    F.gelu,
+    lambda x: F.gelu(x, approximate="tanh"),
+    lambda x: x * torch.sigmoid(1.702 * x),
+    F.silu,
+)
 
 _MOST_TERMS = 65536
 _GEOMETRY = ("stride", "dilation", "input_dilation", "before", "after")
@@ -80,11 +93,20 @@ def _reference(
     return (torch.cat(list(results), -1) + bias).movedim(-1, -1 - rank)
 
 
-def _kernel_reference(x: Tensor, weight: Tensor, kernel: Sequence[int], **rest: Any) -> Tensor:
+def _kernel_reference(
+    x: Tensor,
+    weight: Tensor,
+    kernel: Sequence[int],
+    activation: int,
+    residual: Tensor | None,
+    **rest: Any,
+) -> Tensor:
     length = x.shape[-1] // rest["groups"] * torch.Size(kernel).numel()
     filters = unpack(weight, len(rest["bias"]), length).unflatten(1, (*kernel, -1))
     axis = -1 - len(kernel)
-    return _reference(x.movedim(-1, axis), filters.movedim(-1, 1), **rest).movedim(axis, -1)
+    sums = _reference(x.movedim(-1, axis), filters.movedim(-1, 1), **rest).movedim(axis, -1)
+    result = ACTIVATIONS[activation](sums)
+    return result if residual is None else result + residual.reshape(result.shape)
 
 
 def _unrounded(arguments: Arguments) -> tuple[Tensor, Tensor] | None:
@@ -107,7 +129,8 @@ def _pack(arguments: Arguments, target: Target, weights: WeightType) -> Argument
     block = target.float_layout.block if groups == 1 or len(weight) // groups > 4 else 1
     layout = Layout(block, 1 if weights.is_float else target.float_layout.depth)
     packed = pack(rows, groups, rows.shape[1], layout)
-    return arguments | {"weight": packed, "kernel": list(weight.shape[2:])}
+    unfused = {"activation": 0, "residual": None}
+    return unfused | arguments | {"weight": packed, "kernel": list(weight.shape[2:])}
 
 
 OP = Op(
@@ -121,7 +144,12 @@ OP = Op(
     declines=_declines,
     weights=replace(conv.OP.weights, dtypes=(torch.int8, torch.float16), widens=False),
     lowering=Lowering(
-        Form(f"{_SCHEMA}, int[] kernel", _kernel_reference, conv.OP.kernel.shape, "float32"),
+        Form(
+            f"{_SCHEMA}, int[] kernel, int activation=0, Tensor<float32>? residual=None",
+            _kernel_reference,
+            conv.OP.kernel.shape,
+            "float32",
+        ),
         _pack,
         channel_axis=lambda arguments: -1 - len(arguments["stride"]),
     ),

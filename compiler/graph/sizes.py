@@ -37,8 +37,8 @@ def is_dynamic(size: Any) -> bool:
 
 
 def size_argument(editor: Editor, size: Any) -> Any:
-    """A number, or the node that computes the size."""
-    if not isinstance(size, torch.SymInt):
+    """A number, or the node that computes the size, which may also be a sympy expression."""
+    if not isinstance(size, torch.SymInt | sympy.Expr):
         return size
 
     def call(function: Any, *operands: Any) -> Node:
@@ -46,7 +46,8 @@ def size_argument(editor: Editor, size: Any) -> Any:
             raise UnknownSizeError(str(size))
         return editor.call(function, *operands)
 
-    return evaluate(encode(size.node.expr), functools.partial(_read, editor), call)
+    expression = size.node.expr if isinstance(size, torch.SymInt) else size
+    return evaluate(encode(expression), functools.partial(_read, editor), call)
 
 
 def size_arguments(editor: Editor, sizes: Iterable[Any]) -> list[Any]:

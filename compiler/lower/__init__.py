@@ -35,9 +35,11 @@ from stagewise.compiler.graph.nodes import (
 from stagewise.compiler.graph.rewrite import check_skip, optional_rewrite, run_rewrites
 from stagewise.compiler.graph.symbolic import tracing_settings
 from stagewise.compiler.lower import (
+    attention,
     bands,
     boundary,
     channels,
+    epilogues,
     float_forms,
     layout,
     lookups,
@@ -50,6 +52,7 @@ from stagewise.compiler.lower.temporary import temporary_bytes
 from stagewise.compiler.stage import Stage, expect
 
 REWRITES = (
+    attention.fuse_attention,
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
     layout.name_permuted,
@@ -64,6 +67,7 @@ REWRITES = (
     layout.permutes_to_reshapes,
     layout.fold_permute_into_linear,
     movement.simplify_movement,
+    epilogues.fuse_float_epilogues,
     float_forms.transpose_float_weights,
     boundary.copy_aliased_state,
 )

@@ -15,6 +15,7 @@ from stagewise.compiler.graph.nodes import (
     calls,
     is_complex,
     is_constant,
+    is_tensor,
     value_of,
 )
 from stagewise.compiler.graph.rewrite import Editor, rewrite
@@ -53,18 +54,39 @@ def use_float_kernels(node: Node, editor: Editor) -> Node:
     return editor.call_form(op.logical, {**call_of(node).args, "scales": None})
 
 
-@rewrite(aten.permute.default, aten.gelu.default)
-def use_faster_kernels(node: Node, editor: Editor) -> Node | None:
-    """Only in a program that needs our kernels anyway."""
-    x, option = call_of(node).args.values()
+def may_use_kernels(editor: Editor) -> bool:
+    """Ours replace ExecuTorch's only in a program that needs our kernels anyway."""
     if "has_kernels" not in editor.memory:
         ops = (op_of(each.target) for each in editor.graph.nodes)
-        editor.memory["has_kernels"] = any(op and not isinstance(op.kernel, Borrowed) for op in ops)
-    if not editor.memory["has_kernels"] or value_of(x).dim() > MAX_RANK:
+        editor.memory["has_kernels"] = any(
+            op and not isinstance(op.kernel, Borrowed) for op in ops
+        ) or any(calls(each, masked_softmax, recurrence) for each in editor.graph.nodes)
+    return bool(editor.memory["has_kernels"])
+
+
+@rewrite(aten.permute.default, aten.gelu.default, aten.layer_norm.default, aten.rms_norm.default)
+def use_faster_kernels(node: Node, editor: Editor) -> Node | None:
+    x, option, *_ = call_of(node).args.values()
+    if not may_use_kernels(editor) or value_of(x).dim() > MAX_RANK:
         return None
     if node.target is aten.permute.default:
         return editor.call(
             OPS["permute"].logical.overload, x, [dim % len(option) for dim in option]
         )
-    is_plain = option == "none" and value_of(x).dtype == torch.float32
-    return editor.call(OPS["float_gelu"].logical.overload, x) if is_plain else None
+    if any(
+        value_of(each).dtype != torch.float32 for each in node.all_input_nodes if is_tensor(each)
+    ):
+        return None
+    if node.target is aten.gelu.default:
+        return editor.call(OPS["float_gelu"].logical.overload, x) if option == "none" else None
+    return None if editor.settings.bare_metal else _norm(node, editor)
+
+
+def _norm(node: Node, editor: Editor) -> Node:
+    call = call_of(node)
+    arguments = {
+        **{"x": call["input"], "weight": call["weight"], "bias": call.args.get("bias")},
+        **{"axes": len(call["normalized_shape"]), "centred": calls(node, aten.layer_norm.default)},
+        "eps": torch.finfo(torch.float32).eps if call["eps"] is None else float(call["eps"]),
+    }
+    return editor.call_form(OPS["float_norm"].logical, arguments)

@@ -181,6 +181,48 @@ def float_softmax(draw):
     return {"x": torch.randn(sizes) * 4, **masks(draw, sizes), "scale": draw(st.floats(0.1, 8))}
 
 
+@sweeps("float_norm")
+def float_norm(draw):
+    sizes = [*shape(draw, 0, 2), draw(widths | st.sampled_from([64, 200]))]
+    axes = draw(st.integers(1, len(sizes)))
+    weight, bias = (torch.randn(sizes[-axes:]) if draw(st.booleans()) else None for _ in range(2))
+    x = torch.randn(sizes) * draw(st.sampled_from([1.0, 1e4, 0.0])) + draw(st.sampled_from([0, 2]))
+    options = {"axes": axes, "centred": draw(st.booleans()), "eps": 1e-2}
+    return {"x": x, "weight": weight, "bias": bias, **options}
+
+
+def _view(draw, name, heads, rows, depth):
+    """With its axes stored in any order, gaps between its rows, and perhaps shared heads."""
+    sizes = [*heads, rows]
+    strides, end = [0] * len(sizes), depth + draw(st.sampled_from([0, 3]))
+    for axis in draw(st.permutations(range(len(sizes)))):
+        if axis == len(heads) or draw(st.integers(0, 3)):
+            strides[axis], end = end, end * sizes[axis]
+    offset = draw(st.sampled_from([0, 5]))
+    parts = {"": torch.randn(offset + end), "_sizes": sizes, "_strides": strides, "_offset": offset}
+    return {name + suffix: value for suffix, value in parts.items()}
+
+
+@sweeps("float_attention")
+def float_attention(draw):
+    heads = ints(draw, draw(st.integers(0, 2)), 1, 3)
+    queries, keys = (draw(widths | st.sampled_from([37, 48, 77, 200])) for _ in range(2))
+    depth, value_depth = (draw(widths | st.sampled_from([32, 40, 64, 72])) for _ in range(2))
+    scores = [*heads, queries, keys]
+    masking = masks(draw, scores)
+    if draw(st.integers(0, 3)) == 3:
+        # Padding, which the kernel skips.
+        masking["mask"] = torch.arange(keys) < torch.randint(keys + 1, (*scores[:-1], 1)) // 2
+    return {
+        **_view(draw, "query", heads, queries, depth),
+        **_view(draw, "key", heads, keys, depth),
+        **_view(draw, "value", heads, keys, value_depth),
+        **{"scores": scores, "depth": depth, "value_depth": value_depth, "most_keys": keys},
+        **{"scale": draw(st.floats(0.1, 2)) / depth**0.5, **masking},
+        "query_axis": draw(st.integers(0, len(heads))),
+    }
+
+
 @sweeps("float_recurrent")
 def float_recurrent(draw):
     x, state, weight = layer(draw)

@@ -91,6 +91,21 @@ def long_sum(count):
     return "reduce", given | SCALING, bytes_(1).short()
 
 
+def float_layer(**changes):
+    lists = ("stride", "dilation", "input_dilation", "before", "after", "kernel")
+    given = {"x": torch.zeros(1, 2), "weight": bytes_(1, 1, 1, 2, 16, 1).half(), "groups": 1}
+    given |= {"scales": None, "bias": torch.zeros(4), "activation": 0, "residual": None}
+    return "float_conv", given | {name: [] for name in lists} | changes, torch.zeros(1, 4)
+
+
+def attention(**changes):
+    view = {"": torch.ones(24), "_sizes": [2, 3], "_strides": [12, 4], "_offset": 0}
+    given = {x + part: value for x in ("query", "key", "value") for part, value in view.items()}
+    given |= {"scores": [2, 3, 3], "depth": 4, "value_depth": 4, "mask": None, "scale": 1.0}
+    given |= {"causal": False, "query_axis": 1, "most_keys": 3}
+    return "float_attention", given | changes, torch.ones(2, 3, 4)
+
+
 def call(name, arguments, result):
     return single_call(name, in_order(OPS[name].kernel, arguments), result)()
 
@@ -124,15 +139,17 @@ PAST_A_BOUND = {
         | {"to_exponent": 1, "to_exponent_shift": 1, "score_shift": 0, **SCALING},
         bytes_(3),
     ),
-    "float_conv: ": (
-        "float_conv",
-        {"x": torch.zeros(1, 2), "weight": bytes_(1, 1, 1, 2, 16, 1).half(), "groups": 1}
-        | {"scales": torch.ones(4), "bias": torch.zeros(4)}
-        | {
-            name: []
-            for name in ("stride", "dilation", "input_dilation", "before", "after", "kernel")
-        },
-        torch.zeros(1, 4),
+    "one scale for each output channel": float_layer(scales=torch.ones(4)),
+    "the activation is unknown": float_layer(activation=6),
+    "the residual must have": float_layer(residual=torch.ones(3)),
+    "a view reaches outside": attention(key_offset=1),
+    "the scores' heads and rows": attention(value_sizes=[2, 2]),
+    "at most most_keys": attention(most_keys=2),
+    "one weight and bias": (
+        "float_norm",
+        {"x": torch.ones(4), "weight": torch.ones(3), "bias": None}
+        | {"axes": 1, "centred": True, "eps": 1.0},
+        torch.ones(4),
     ),
     "2 GiB": (
         "table",

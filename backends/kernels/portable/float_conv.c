@@ -1,5 +1,7 @@
 /* An item is one output pixel. */
-#include "sw_float_conv.h"
+#include "floats/portable.h"
+
+#include "floats/finish.h"
 
 const char *sw_float_conv_check(const sw_float_conv_params *p, sw_ints *shape) {
   const sw_conv_params conv = sw_float_geometry(p);
@@ -18,6 +20,9 @@ const char *sw_float_conv_check(const sw_float_conv_params *p, sw_ints *shape) {
                  packed[3] == sw_ceil_div(length, packed[5]),
              "the packed weight does not match the channels and the kernel");
   SW_REQUIRE(p->weight.element_bytes > 1 || length <= 65536, "a sum could overflow");
+  SW_REQUIRE(p->activation >= 0 && p->activation <= SW_SILU, "the activation is unknown");
+  SW_REQUIRE(!p->residual.data || sw_elements(&p->residual) == sw_size_times(1, shape),
+             "the residual must have the result's size");
   return NULL;
 }
 
@@ -82,4 +87,5 @@ void sw_float_conv_portable(const sw_float_conv_params *p, int32_t begin, int32_
         *out++ = dot(p, &s, at, scratch, length) * (scales ? scale * scales[c] : 1.0f) + bias[c];
       }
     }
+  sw_float_finish(p, begin * s.out_channels, (end - begin) * s.out_channels);
 }

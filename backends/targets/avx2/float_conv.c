@@ -2,7 +2,10 @@
  * multiply-adds on weights converted as they are loaded for fp16 ones.
  * An item is one block of channels over one band of rows. */
 #include "float_rows.h"
+#include "floats_ymm.h"
 #include "tiles.h"
+
+#include "floats/finish.h"
 
 typedef struct {
   __m256 bias[2], scales[2];
@@ -109,6 +112,8 @@ void sw_float_conv_avx2(const sw_float_conv_params *p, int32_t begin, int32_t en
       if (is_quantized(p))
         load_block((const float *)p->scales.data + first, j.channels, j.scales);
       (is_quantized(p) ? int8_tiles : half_tiles)(&j, rows);
+      for (int32_t r = 0; r < rows; ++r)
+        sw_float_finish(p, (top + r) * s.out_channels + first, j.channels);
     }
   }
 }

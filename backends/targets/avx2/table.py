@@ -18,6 +18,7 @@ from stagewise.backends.targets.declaration import (
     Layout,
     smallest_block,
 )
+from stagewise.backends.targets.floats import float_kernels
 from stagewise.backends.targets.recurrent import gates_bytes
 
 #: The kernels rearrange any layout, so this one only has to be compact.
@@ -100,6 +101,5 @@ SHARED = (
     Kernel("dequantize", FOLDER / "dequantize.c", lambda call: any_int8({"x": call["x"]})),
     Kernel("float_conv", FOLDER / "float_conv.c", _float_convolution),
     Kernel("float_recurrent", FOLDER / "float_recurrent.c", _gates),
-    Kernel("float_gelu", FOLDER / "float_gelu.c"),
-    Kernel("float_softmax", FOLDER / "float_softmax.c"),
+    *float_kernels(FOLDER / "floats_ymm.h", "avx2", lanes=8),
 )
