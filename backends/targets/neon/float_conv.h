@@ -10,6 +10,10 @@
 #include "float_rows.h"
 #include "tiles.h"
 
+#include "floats/portable.h"
+
+#include "floats/finish.h"
+
 #ifndef SW_HAS_PAIRS
 #define SW_HAS_PAIRS 0
 #define PAIR_ROWS 1
@@ -223,6 +227,9 @@ SW_FOLDED void run_float_conv(const sw_float_conv_params *p, int32_t begin, int3
     blocks = sw_min(s.blocks - block, end - begin);
     run_blocks(p, &s, &j, group, block, block + blocks, top, rows,
                at.is_paired ? memory + at.weights_at : NULL);
+    for (int32_t r = top; r < top + rows; ++r)
+      sw_float_finish(p, r * s.out_channels + group * s.group_out + block * WIDE_BLOCK,
+                      sw_min(blocks * WIDE_BLOCK, s.group_out - block * WIDE_BLOCK));
   }
 }
 
