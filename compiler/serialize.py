@@ -1,7 +1,7 @@
 """Stage 6: the `.pte`, with its manifest and checksum."""
 
-import copy
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from executorch.exir import schema
@@ -11,7 +11,7 @@ from stagewise.backends.format import manifest
 from stagewise.backends.format.limits import MAX_FILE_BYTES
 from stagewise.backends.program import Program
 from stagewise.backends.support import executorch_private, torch_private
-from stagewise.backends.support.errors import CompileError
+from stagewise.backends.support.errors import CompileError, first_line
 from stagewise.backends.support.torch_private import pytree
 from stagewise.compiler.graph.modules import inputs_of, outputs_of
 from stagewise.compiler.graph.origin import origin_of
@@ -25,7 +25,7 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
     expect("serialize", lowered, Lowered)
     check_skip("serialize", skip)
     _check_size("the weights take", lowered.report.weight_bytes)
-    file = copy.deepcopy(lowered.emitted.file)
+    file = lowered.emitted.file
     (forward,) = file.program.execution_plan
     names = (op.name.partition("::") for op in forward.operators)
     ops = sorted({name for namespace, _, name in names if namespace == "stagewise"})
@@ -40,7 +40,8 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
         layer_names=lowered.layer_names,
         layer_bytes=lowered.emitted.layer_bytes,
     ).dumps()
-    file.program.execution_plan.append(_constant_method(manifest.METHOD, text))
+    methods = [forward, _constant_method(manifest.METHOD, text)]
+    file = replace(file, program=replace(file.program, execution_plan=methods))
 
     fixed = [... if isinstance(leaf, Node) else leaf for leaf in outputs_of(lowered.module.graph)]
     spec: Any = torch_private.out_spec(lowered.module)
@@ -49,7 +50,12 @@ def serialize(lowered: Lowered, *, skip: Collection[str] = ()) -> Program:
         tensors = iter(outputs)
         return pytree.tree_unflatten([next(tensors) if x is ... else x for x in fixed], spec)
 
-    data = manifest.seal(executorch_private.write_pte(file))
+    try:
+        data = manifest.seal(executorch_private.write_pte(file))
+    except Exception as error:
+        raise CompileError(
+            "serialize", f"ExecuTorch cannot write the program ({first_line(error)})."
+        ) from error
     _check_size("the file takes", len(data))
     return Program(data, _rebuild=rebuild)
 

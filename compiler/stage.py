@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 
 from stagewise.backends.format.signature import Signature
 from stagewise.backends.program import Program
-from stagewise.backends.support import torch_private
+from stagewise.backends.support import torch_private, tracing_private
 from stagewise.backends.support.errors import CompileError
 from stagewise.backends.support.files import File
 from stagewise.backends.support.tables import table
@@ -47,6 +47,7 @@ class Stage:
     _shown_ops: ClassVar[int] = 12
 
     def __post_init__(self) -> None:
+        tracing_private.write_code(self.module)
         if is_verifying():
             verify(stage_name(self), self.module, self.signature)
 

@@ -5,6 +5,7 @@ A transposed convolution is an ordinary one with mirrored filters, over an input
 negative.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -105,8 +106,25 @@ def _sums(
     """Channels-first in, channels-last out. float64 holds every such sum exactly."""
     rank = len(stride)
     field = padded(x, fill, input_dilation, before, after)
-    sums = PLAIN[rank - 1](field, weight.double(), None, stride, [0] * rank, dilation, groups)
+    if groups == len(weight) > weight[0].numel() and weight.shape[1] == 1:
+        sums = _depthwise_sums(field, weight.double(), stride, dilation)
+    else:
+        sums = PLAIN[rank - 1](field, weight.double(), None, stride, [0] * rank, dilation, groups)
     return sums.movedim(-1 - rank, -1)
+
+
+def _depthwise_sums(
+    field: Tensor, weight: Tensor, stride: Sequence[int], dilation: Sequence[int]
+) -> Tensor:
+    """A tap at a time. In float64 torch would go a channel at a time."""
+    rank, kernel = len(stride), weight.shape[2:]
+    for taps, step, gap in zip(kernel, stride, dilation, strict=True):
+        field = field.unfold(-rank, extent(taps, gap), step)[..., ::gap]
+    sums, filters = field.new_zeros(field.shape[:-rank]), weight.reshape(-1, *[1] * rank, *kernel)
+    for tap in itertools.product(*map(range, kernel)):
+        where: Any = (..., *tap)
+        sums.addcmul_(field[where], filters[where])
+    return sums
 
 
 def _geometry(rest: Arguments) -> Arguments:

@@ -15,6 +15,7 @@ from torch.fx import Node
 
 from stagewise.backends.support import torch_private, tracing_private
 from stagewise.backends.support.fake_values import fake_value
+from stagewise.backends.support.patching import replaced
 from stagewise.backends.support.quiet import native_lines_dropped
 
 aten = torch.ops.aten
@@ -77,6 +78,27 @@ def _idle_passes_skipped() -> AbstractContextManager[None]:
     )
 
 
+def _dim_orders_cached() -> AbstractContextManager[None]:
+    """ExecuTorch defines a class each time that it sorts a tensor's strides."""
+    from executorch.exir import tensor
+
+    compute = tensor.dim_order_from_stride
+    cached = functools.cache(compute)
+
+    def dim_order(*lists: Any) -> Any:
+        is_static = all(type(x) is int for each in lists for x in each)
+        return cached(*map(tuple, lists)) if is_static else compute(*lists)
+
+    return replaced(tensor, "dim_order_from_stride", dim_order)
+
+
+def _nothing_serialized() -> AbstractContextManager[None]:
+    """A manager writes a file at once, though `write_pte` will write it with its manifest."""
+    from executorch.exir.program import _program
+
+    return replaced(_program, "serialize_for_executorch", lambda *_: (None, {}))
+
+
 def to_edge(program: Any, *, is_core: bool) -> Any:
     """A program that is core ATen already skips decomposition, which is most of the time."""
     from executorch import exir
@@ -88,7 +110,7 @@ def to_edge(program: Any, *, is_core: bool) -> Any:
         # ExecuTorch would trace the graph again to do this.
         for node in program.graph.find_nodes(op="call_function", target=aten.view.default):
             node.target = aten.view_copy.default
-        with _idle_passes_skipped(), tracing_private.code_generation_deferred():
+        with _idle_passes_skipped():
             return exir.EdgeProgramManager(_generate_edge_program(config, program), None, config)
     return exir.to_edge(program, compile_config=config)
 
@@ -97,7 +119,8 @@ def to_executorch(edge: Any, config: Any) -> Any:
     with (
         tracing_private.signature_lookups_cached(),
         _idle_passes_skipped(),
-        tracing_private.code_generation_deferred(),
+        _dim_orders_cached(),
+        _nothing_serialized(),
     ):
         # It changes the program that it is given.
         return copy.deepcopy(edge).to_executorch(config)

@@ -21,6 +21,7 @@ from torch._subclasses import FakeTensor as FakeTensor
 from torch._subclasses import FakeTensorMode as FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
+from torch.fx.node import map_aggregate
 from torch.utils import _python_dispatch, _pytree
 
 #: Export flattens inputs and outputs with this registry of containers, so no other one will do.
@@ -96,8 +97,28 @@ def fake_like(mode: FakeTensorMode, tensor: Tensor) -> Tensor:
     """With static sizes. `from_tensor` takes ten times as long, to mirror views and storages."""
     if tensor.layout != torch.strided or tensor.storage_offset() or not tensor.is_contiguous():
         return mode.from_tensor(tensor.detach(), static_shapes=True)
-    empty = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-    return FakeTensor(mode, empty, tensor.device)
+    return FakeTensor(mode, _meta(tensor), tensor.device)
+
+
+def inferred_on_meta(mode: FakeTensorMode, op: Any, args: Any, kwargs: Any) -> Any:
+    """The fake result of an op that makes new tensors by a shape rule, or None if a size is
+    dynamic. The fake mode takes several times as long as such a rule."""
+    leaves: list[Any] = []
+    map_aggregate((args, kwargs), leaves.append)
+    tensors = [x for x in leaves if isinstance(x, Tensor)]
+    if (
+        not tensors
+        or any(not isinstance(x, FakeTensor) or x._has_symbolic_sizes_strides for x in tensors)
+        or any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in leaves)
+    ):
+        return None
+    plain = map_aggregate((args, kwargs), lambda x: _meta(x) if isinstance(x, Tensor) else x)
+    result, device = op(*plain[0], **plain[1]), tensors[0].device
+    return pytree.tree_map_only(Tensor, lambda x: FakeTensor(mode, _meta(x), device), result)
+
+
+def _meta(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 @contextmanager

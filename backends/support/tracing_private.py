@@ -1,5 +1,6 @@
 """Every patch of torch's export and fx, each with its reason."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -97,20 +98,44 @@ def signature_lookups_cached() -> Iterator[None]:
         yield
 
 
+class _Unwritten:
+    """Stands for an attribute that `recompile` sets. Each module has a class of its own."""
+
+    def __init__(self, module: GraphModule, name: str) -> None:
+        self._module, self._name = weakref.ref(module), name
+
+    def __get__(self, instance: GraphModule | None, kind: type) -> Any:
+        write_code(module := self._module() if instance is None else instance)
+        # `recompile` puts `forward` in the class, and `_code` in the module.
+        return getattr(kind if instance is None and self._name == "forward" else module, self._name)
+
+
 def code_generation_deferred() -> AbstractContextManager[None]:
-    """A module writes its Python when it is first called. Every fx pass has it written anew, for
-    a module that only the next pass reads. Call `recompile` afterwards on one that is kept."""
+    """A module writes its Python when it is first called or read. Every fx pass has it written
+    anew, for a module that only the next pass reads."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
 
-    def first_call(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
-        _RECOMPILE(module)
-        return module.forward(*args, **kwargs)
-
-    def defer(module: GraphModule) -> None:
+    def defer(module: GraphModule) -> Any:
+        if isinstance(module, _LazyGraphModule):  # Dynamo's, which gets here when it needs code.
+            return _RECOMPILE(module)
         if isinstance(codegen := module.graph._codegen, _PyTreeCodeGen):
             _, module._in_spec, module._out_spec = codegen.pytree_info
-        type(module).forward = first_call  # Each module has a class of its own.
+        vars(module).pop("_code", None)
+        for name in ("forward", "_code"):
+            setattr(type(module), name, _Unwritten(module, name))
+        for child in module.children():
+            if isinstance(child, GraphModule):
+                child.recompile()
+        return None
 
     return replaced(GraphModule, "recompile", defer)
+
+
+def write_code(module: Any) -> None:
+    """Now, if it was deferred, and for its subgraphs too."""
+    if isinstance(vars(type(module)).get("forward"), _Unwritten):
+        with replaced(GraphModule, "recompile", _RECOMPILE):
+            _RECOMPILE(module)
 
 
 @contextmanager

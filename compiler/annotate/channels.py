@@ -31,10 +31,14 @@ class Channels:
     squares: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, axis: int) -> "Channels":
-        rows = x.movedim(axis, 0).reshape(x.shape[axis], -1)
-        squares = torch.linalg.vector_norm(rows, dim=1).double().square()
-        return cls(rows.shape[1], rows.amin(1), rows.amax(1), rows.sum(1).double(), squares)
+    def of(cls, batch: Tensor, axis: int) -> "Channels":
+        """Of samples that are stacked along a new first axis. `axis` counts from the end."""
+        rows = batch.movedim(axis, 1).reshape(len(batch), batch.shape[axis], -1)
+        # Each sample is summed alone, so that the result does not depend on its neighbours.
+        total = rows.sum(2).double().sum(0)
+        squares = torch.linalg.vector_norm(rows, dim=2).double().square().sum(0)
+        low, high = rows.amin(2).amin(0), rows.amax(2).amax(0)
+        return cls(len(rows) * rows.shape[2], low, high, total, squares)
 
     @property
     def variances(self) -> Tensor:

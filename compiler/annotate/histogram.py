@@ -17,7 +17,8 @@ def count_bins(x: Tensor, exponent: int) -> np.ndarray:
     values = (x if x.dtype == torch.float64 else x.float()).numpy(force=True).ravel("K")
     positions = values * (_MIDDLE * 2.0**-exponent)
     positions += _MIDDLE
-    counts = np.bincount(positions.astype(np.intp), minlength=BINS + 1)
+    # numpy would first widen the bins to 64 bits.
+    counts = torch.from_numpy(positions.astype(np.int16)).bincount(minlength=BINS + 1).numpy()
     # The sum can round up to the last bin's end.
     counts[BINS - 1] += counts[BINS]
     counts[_MIDDLE] -= np.count_nonzero(values == 0)

@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ from torchao.quantization.pt2e import ObserverBase
 
 from stagewise.backends.support.arithmetic import INT8_MAX, INT8_MIN, INT16_MAX, WeightType
 from stagewise.compiler.annotate.channels import Channels
-from stagewise.compiler.annotate.histogram import BINS, bin_centres, count_bins
+from stagewise.compiler.annotate.histogram import bin_centres
+from stagewise.compiler.annotate.octave import Octave
 
 #: Scales stay above this, so that the product of two is a normal float32.
 LEAST_SCALE = 2.0**-60
@@ -62,24 +62,6 @@ def choose_qparams(low: float, high: float, dtype: torch.dtype) -> tuple[Tensor,
     return torch.tensor([scale]), torch.tensor([zero_point])
 
 
-@dataclass(frozen=True)
-class _Octave:
-    """The samples whose peak lies within one power of two, and their non-zero values."""
-
-    samples: int
-    low: float
-    high: float
-    counts: np.ndarray
-    channels: dict[tuple[int, int], Channels]
-
-    @property
-    def peak(self) -> float:
-        return max(-self.low, self.high)
-
-
-_EMPTY_OCTAVE = _Octave(0, 0.0, 0.0, np.zeros(BINS), {})
-
-
 def _clipping(values: Tensor, counts: Tensor, most: float, bound: float) -> tuple[Tensor, Tensor]:
     """Candidates for the upper end of a range, and the squared error of clipping at each.
 
@@ -90,7 +72,9 @@ def _clipping(values: Tensor, counts: Tensor, most: float, bound: float) -> tupl
     ends = ends.clamp(max=bound)
     values, order = values.clamp(0, most).sort(descending=True)
     counts = counts[order]
-    error = _CLIP_WEIGHT * (values - ends[:, None]).clamp_(min=0).square_() @ counts
+    clipped = int((values > ends.min()).sum())
+    squares = (values[:clipped] - ends[:, None]).clamp_(min=0).square_()
+    error = _CLIP_WEIGHT * (squares @ counts[:clipped])
     tail = (counts.cumsum(0).clamp(max=_TAIL)).diff(prepend=counts.new_zeros(1))
     excess = float((values - values[tail > 0][-1]) @ tail / tail.sum())
     if excess > 0:
@@ -126,18 +110,20 @@ class RangeObserver(ObserverBase):
         self.bounds = -math.inf, math.inf
         self._fixed: tuple[float, int] | None = None
         self._pending: list[Tensor] = []
-        self._octaves: dict[int, _Octave] = {}
+        self._octaves: dict[int, Octave] = {}
         self._chosen: dict[bool, tuple[float, float]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
         self._pending.append(x.detach())
         if len(self._pending) == self.calls_per_sample:
-            tensors, self._pending = self._pending, []
+            tensors = self._pending.copy()
+            self._pending.clear()
             self._record(tensors)
         return x
 
     def _record(self, tensors: list[Tensor]) -> None:
-        self.samples, self._chosen = self.samples + 1, {}
+        self.samples += 1
+        self._chosen.clear()
         ranges = [[float(end) for end in torch.aminmax(x)] if x.numel() else [0.0] for x in tensors]
         ends = [0.0, *itertools.chain(*ranges)]
         for call, own in enumerate(ranges):
@@ -154,14 +140,9 @@ class RangeObserver(ObserverBase):
         if max(-low, high) < LEAST_SCALE:
             return
         exponent = math.frexp(max(-low, high))[1]
-        octave = self._octaves.get(exponent, _EMPTY_OCTAVE)
-        # A view of a tensor holds no further values.
-        distinct = {(x.data_ptr(), x.numel()): x for x in tensors}.values()
-        counts = sum((count_bins(x, exponent) for x in distinct), octave.counts)
-        channels = {(call, axis): Channels.of(tensors[call], axis) for call, axis in self.described}
-        channels |= {key: earlier + channels[key] for key, earlier in octave.channels.items()}
-        low, high = min(octave.low, low), max(octave.high, high)
-        self._octaves[exponent] = _Octave(octave.samples + 1, low, high, counts, channels)
+        if exponent not in self._octaves:
+            self._octaves[exponent] = Octave(exponent)
+        self._octaves[exponent].add(tensors, low, high, self.described)
 
     def channels(self, call: int, axis: int) -> Channels | None:
         """Over the typical samples."""
@@ -186,7 +167,7 @@ class RangeObserver(ObserverBase):
     def typical_peak(self) -> float:
         return max((octave.peak for octave in self._typical_octaves().values()), default=0.0)
 
-    def _typical_octaves(self) -> dict[int, _Octave]:
+    def _typical_octaves(self) -> dict[int, Octave]:
         exponents = sorted(self._octaves)
         octaves = [self._octaves[exponent] for exponent in exponents]
         count = sum(octave.samples for octave in octaves) * (

@@ -1,6 +1,5 @@
 """Stage 3: fixes every scale and integer weight. None changes later."""
 
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +8,6 @@ import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from stagewise.backends.support import tracing_private
 from stagewise.backends.support.errors import CompileError
 from stagewise.backends.support.files import File
 from stagewise.compiler.accuracy.reference import Reference, reference_for
@@ -142,17 +140,6 @@ def convert(annotated: Annotated, *, skip: Collection[str] = ()) -> Converted:
             f"{', or train annotated.module in train mode' * annotated.training}.",
         )
     annotated.check_finite("convert", "in the data that the observers saw")
-    with tracing_private.code_generation_deferred():
-        module, fired, reference = _convert_copy(annotated, skip)
-    for each in module.modules():
-        if isinstance(each, torch.fx.GraphModule):
-            each.recompile()
-    return Converted(module, annotated.signature, fired, annotated.quantizer, reference)
-
-
-def _convert_copy(
-    annotated: Annotated, skip: Collection[str]
-) -> tuple[torch.fx.GraphModule, Counter[str], Reference | None]:
     module = fresh_copy(annotated.module).requires_grad_(False).eval()
     module_meta(module).training = False
     fired = run_rewrites("convert", module, (finish_folding, fold_constants), skip)
@@ -175,7 +162,8 @@ def _convert_copy(
     storing = center_weights, fit_accumulators, store_quantized
     fired += run_rewrites("convert", module, storing, skip)
     allow_mode_changes(module)
-    return clone(module, own_tensors=False).eval(), fired, reference
+    module = clone(module, own_tensors=False).eval()
+    return Converted(module, annotated.signature, fired, annotated.quantizer, reference)
 
 
 def _observe_constants(module: torch.fx.GraphModule) -> None:

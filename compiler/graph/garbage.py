@@ -13,6 +13,9 @@ from contextlib import contextmanager
 #: Enough that a collection is a small part of what the stages spend on so many weights.
 COLLECT_FROM_BYTES = 96 * 2**20
 
+#: Python's first threshold while a stage runs, in new objects.
+_YOUNG_OBJECTS = 100_000
+
 #: The bytes of weights that were ever copied, and that figure at the last collection.
 _copied = _collected_at = 0
 
@@ -22,6 +25,18 @@ def before_copying(size: int) -> None:
     global _copied
     _copied += size
     _collect_if_grown(_collected_at)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """By default a stage's short-lived graphs count as old, and set off full collections. Each of
+    those goes through all of torch's own objects."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
+from stagewise.backends.ops import op_of
 from stagewise.backends.ops.declaration import Form
 from stagewise.backends.support import torch_private
 from stagewise.backends.support.errors import CompileError, StagewiseError, first_line
@@ -98,8 +99,7 @@ class Editor:
                 meta(node).val = self.fake(tensor)
         elif callable(node.target):
             args, kwargs = map_arg((node.args, node.kwargs), value_of)
-            with torch_private.inferring_shapes(self._fake_mode):
-                meta(node).val = node.target(*args, **kwargs)
+            meta(node).val = self._fake_result(node.target, args, kwargs)
 
     def replace(self, old: Node, new: Any) -> None:
         """Use `new`, a node or a number, wherever `old` was used."""
@@ -134,6 +134,15 @@ class Editor:
             ):
                 stack += node.all_input_nodes
                 self.graph.erase_node(node)
+
+    def _fake_result(self, op: Any, args: Any, kwargs: Any) -> Any:
+        namespace = getattr(op, "namespace", None)
+        if namespace == "quantized_decomposed" or (namespace == "stagewise" and op_of(op)):
+            result = torch_private.inferred_on_meta(self._fake_mode, op, args, kwargs)
+            if result is not None:
+                return result
+        with torch_private.inferring_shapes(self._fake_mode):
+            return op(*args, **kwargs)
 
     def _as_argument(self, value: Any, name: str = "constant") -> Any:
         return self.constant(value, name) if isinstance(value, Tensor) else value

@@ -13,12 +13,13 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true, sym_eq
 
 from stagewise.backends.format.conditions import UnknownSizeError, encode, evaluate
 from stagewise.backends.ops._windows import pooled_sizes
-from stagewise.backends.support import tracing_private
+from stagewise.backends.support import torch_private, tracing_private
 from stagewise.backends.support.quiet import quiet_libraries
+from stagewise.compiler.graph.garbage import collecting_rarely
 from stagewise.compiler.graph.origin import TORCH_FOLDER
 from stagewise.compiler.graph.training import DROPOUTS
 
@@ -62,6 +63,8 @@ def tracing_settings() -> Iterator[None]:
         tracing_private.pooled_size_rule(_pooled_size),
         tracing_private.composite_kernel(aten.max_pool1d.default, _max_pool_1d),
         tracing_private.no_overlap_check(),
+        tracing_private.code_generation_deferred(),
+        collecting_rarely(),
     ):
         yield
 
@@ -70,6 +73,20 @@ def _recurrent_shapes(x: Tensor, first: Any, *options: Any) -> tuple[Tensor, ...
     states, bidirectional = first if isinstance(first, list | tuple) else [first], options[-2]
     output = x.new_empty((*x.shape[:2], states[0].shape[2] * (1 + bidirectional)))
     return output, *map(torch.empty_like, states)
+
+
+def _batch_norm_shape(x: Tensor, *rest: Any) -> Tensor:
+    """torch would trace a dozen ops of its arithmetic. It still judges any unusual call."""
+    vectors, is_training = rest[:4], rest[4]
+    is_usual = x.dim() > 1 and x.dtype == torch.float32 and not is_training
+    if is_usual and all(
+        v is not None
+        and v.dtype == x.dtype
+        and statically_known_true(sym_eq(v.shape, x.shape[1:2]))
+        for v in vectors
+    ):
+        return x.clone()
+    return torch_private.native_composite(aten.batch_norm.default)(x, *rest)
 
 
 def is_about_strides(guard: Any) -> bool:
@@ -113,6 +130,9 @@ def export_settings() -> Iterator[None]:
         stack.enter_context(tracing_private.guards_dropped(_is_harmless))
         for op in (aten.lstm.input, aten.gru.input):
             stack.enter_context(tracing_private.composite_kernel(op, _recurrent_shapes))
+        stack.enter_context(
+            tracing_private.composite_kernel(aten.batch_norm.default, _batch_norm_shape)
+        )
         for name in DROPOUTS:
             stack.enter_context(
                 tracing_private.composite_kernel(getattr(aten, name).default, _alias)

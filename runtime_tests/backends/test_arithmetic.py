@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stagewise.backends.ops import conv
 from stagewise.backends.support.arithmetic import (
     QuantParams,
     divide_fixed_point,
@@ -66,3 +67,16 @@ def test_dividing_a_factor_keeps_its_precision(real, count):
 def test_quantize_rounds_half_to_even_and_saturates():
     x = torch.tensor([0.5, 1.5, 2.5, -0.5, -1.5, 1e30, torch.inf, -torch.inf, torch.nan])
     assert QuantParams(1.0, 3).quantize(x).tolist() == [3, 5, 5, 3, 1, 127, 127, -128, 3]
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("kernel", [(3,), (2, 3), (2, 1, 2)])
+def test_depthwise_sums_by_tap_are_torchs(batch, kernel):
+    rank, generator = len(kernel), torch.Generator().manual_seed(0)
+    field, weight = (
+        torch.randint(-(2**15), 2**15, shape, generator=generator).double()
+        for shape in ((*batch, 7, *(9, 8, 7)[:rank]), (7, 1, *kernel))
+    )
+    stride, dilation = (2, 1, 3)[:rank], (3, 2, 1)[:rank]
+    expected = conv.PLAIN[rank - 1](field, weight, None, stride, [0] * rank, dilation, 7)
+    assert torch.equal(conv._depthwise_sums(field, weight, stride, dilation), expected)

@@ -5,6 +5,7 @@ A patch is tried with and without, so one that is no longer needed shows too.
 
 import ast
 import gc
+import operator
 import re
 import subprocess
 import sys
@@ -85,16 +86,30 @@ def _():
     assert y.shape[3].node.expr.free_symbols
 
 
+def facts(x):
+    return x.shape, x.stride(), x.storage_offset(), x.dtype, x.device, x.fake_mode
+
+
 @probe("fake_like")
 def _():
-    def facts(x):
-        return x.shape, x.stride(), x.storage_offset(), x.dtype, x.device, x.fake_mode
-
     mode, x = private.FakeTensorMode(shape_env=ShapeEnv()), torch.ones(2, 1, 3)
     for real in (x, x.char(), x.mT, x[1:], x[:0], x[..., ::2], x.sum(), nn.Parameter(x)):
         fake = private.fake_like(mode, real)
         assert facts(fake) == facts(mode.from_tensor(real.detach(), static_shapes=True))
         assert not fake.requires_grad
+
+
+@probe("inferred_on_meta")
+def _():
+    mode, quantize = private.FakeTensorMode(shape_env=ShapeEnv()), private.quantized_ops()
+    op, rest = quantize.quantize_per_tensor.default, (0.5, 1, -128, 127, torch.int8)
+    x = mode.from_tensor(torch.ones(2, 3, 4).mT, static_shapes=True)
+    with private.inferring_shapes(mode):
+        expected = op(x, *rest)
+    assert facts(private.inferred_on_meta(mode, op, (x, *rest), {})) == facts(expected)
+    assert refuses(lambda: private.inferred_on_meta(mode, op, (expected, *rest), {}))
+    dynamic = mode.from_tensor(torch.ones(5, 6), static_shapes=False)
+    assert private.inferred_on_meta(mode, op, (dynamic, *rest), {}) is None
 
 
 @probe("get_decompositions", "native_composite")
@@ -286,18 +301,23 @@ def _():
     assert signature.inputs_to_buffers is not signature.inputs_to_buffers
 
 
-@probe("code_generation_deferred")
+@probe("code_generation_deferred", "write_code")
 def _():
     graph = fx.Graph()
-    graph.output(graph.call_function(abs, (graph.placeholder("x"),)))
+    graph.output(graph.call_function(operator.abs, (graph.placeholder("x"),)))
+    code = fx.GraphModule({}, graph).code
     with tracing_private.code_generation_deferred():
-        module = fx.GraphModule({}, graph)
-    assert refuses(lambda: module.code)
-    assert module(-2) == 2 and module.code == fx.GraphModule({}, graph).code
+        called, read, traced, written = (fx.GraphModule({}, graph) for _ in range(4))
+        assert "_code" not in vars(called) and called(-2) == 2
+    assert read.code == called.code == fx.symbolic_trace(traced).code == code
+    tracing_private.write_code(written)
+    assert vars(written)["_code"] == code
     nested = exported().module(check_guards=False)
     with tracing_private.code_generation_deferred():
         module = fx.GraphModule(nested, nested.graph)
-    assert private.out_spec(module) == private.out_spec(nested)
+        [*graph.nodes][1].target = str
+        called.recompile()
+    assert private.out_spec(module) == private.out_spec(nested) and called(-2) == "-2"
 
 
 @probe("passes_skipped")

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import stagewise.compiler as sw
 from runtime_tests.support import CURES, Apply, assert_identical, plain, trained
+from stagewise.compiler.annotate import octave
 from stagewise.compiler.annotate.histogram import BINS, bin_centres, count_bins
 from stagewise.compiler.annotate.observers import RangeObserver
 from stagewise.tools.noise import sqnr
@@ -119,6 +120,24 @@ def test_the_bins_are_those_of_histc_without_the_zeros(dtype, exponent):
     counts = count_bins(unit * 2.0**exponent, exponent)
     assert counts.tolist() == torch.histc(unit[unit != 0], BINS, -1, 1).tolist()
     assert (count_bins(torch.tensor(bin_centres(exponent), dtype=dtype), exponent) == 1).all()
+
+
+def test_samples_that_wait_for_a_batch_count_as_they_would_alone(monkeypatch):
+    def statistics():
+        observer, buffer = RangeObserver(), torch.empty(6, 4)
+        observer.calls_per_sample, observer.described = 2, {(0, -1), (1, -2)}
+        for index, x in enumerate(data):
+            # One buffer holds them all. Sizes change, and only some second tensors are views.
+            first = buffer.copy_(x)[: 6 - index // 7]
+            observer(first), observer(first.mT if index % 5 else first.mT / 2)
+        channels = [vars(observer.channels(*key)) for key in sorted(observer.described)]
+        return observer.ends, observer.widest_gap(), observer.level(0), channels
+
+    data = torch.randn(20, 6, 4, generator=torch.Generator().manual_seed(0))
+    batched = statistics()
+    assert batched[-1][0]["count"] == 7 * 6 + 7 * 5 + 6 * 4
+    monkeypatch.setattr(octave, "BATCH_VALUES", 0)
+    torch.testing.assert_close(batched, statistics())
 
 
 def test_a_peak_in_every_sample_is_not_an_outlier():

@@ -2,7 +2,9 @@
 
 import cProfile
 import gc
+import inspect
 import pstats
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -55,6 +57,13 @@ def test_dead_graphs_do_not_wait_for_pythons_own_collection(monkeypatch):
     assert counts == counts[:1] * 3
 
 
+def test_a_stage_leaves_the_collector_as_it_was_and_its_module_with_code():
+    thresholds = gc.get_threshold()
+    module = sw.decompose(trained(nn.Linear(2, 2)), (torch.randn(1, 2),)).module
+    assert gc.get_threshold() == thresholds
+    assert inspect.isfunction(vars(type(module))["forward"])
+
+
 def recurrence(m, x):
     h, outputs = torch.zeros(1, 8), []
     for index in range(x.shape[1]):
@@ -93,5 +102,7 @@ def test_executorchs_idle_passes_are_skipped_and_would_change_nothing(monkeypatc
     file = sw.serialize(sw.lower(fused)).buffer
     assert len(traces) == 2  # To edge ops, and for the tensors' specs.
     monkeypatch.setattr(executorch_private, "_is_final", lambda node: False)
+    for patch in ("_dim_orders_cached", "_nothing_serialized"):
+        monkeypatch.setattr(executorch_private, patch, nullcontext)
     assert sw.serialize(sw.lower(fused)).buffer == file
     assert len(traces) > 4
