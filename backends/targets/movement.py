@@ -33,7 +33,7 @@ def _repeated_pixels(arguments: Arguments) -> int | None:
 
 def host_moves(folder: Path) -> list[Kernel]:
     """Of one that hosts have too, where shapes may be known only at run time."""
-    return [Kernel(op, folder / f"{op}.c") for op in ("permute", "concat", "slice")]
+    return [Kernel(op, folder / f"{op}.c") for op in ("permute", "concat", "slice", "pad")]
 
 
 def _nearest(arguments: Arguments) -> int | None:

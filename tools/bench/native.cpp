@@ -28,8 +28,10 @@ int repeat(int (*run)(Word, Word, Word, Word, Word, Word, Word, Word), const Wor
 
 // `input` is contiguous float32.
 int pte_load(const void *file, size_t bytes, void *input, Loaded **result) {
-  Loaded &loaded = *(*result = new Loaded{
-      extension::Module(std::make_unique<extension::BufferDataLoader>(file, bytes)), nullptr});
+  Loaded &loaded =
+      *(*result = new Loaded{
+            extension::Module(std::make_unique<extension::BufferDataLoader>(file, bytes)),
+            nullptr});
   const auto method = loaded.module.method("forward");
   if (!method.ok())
     return int(method.error());

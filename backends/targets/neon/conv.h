@@ -7,6 +7,7 @@
 #include "filters.h"
 #include "padding.h"
 #include "tiles.h"
+#include "wide_pixel.h"
 
 #ifndef SW_HAS_PAIRS
 #define SW_HAS_PAIRS 0
@@ -36,14 +37,24 @@ SW_SHARED void paired_16(const sw_block *b, int32_t count, int8_t *out) {
   sw_pair_tiles(b, count, out, SCHEME);
 }
 
-SW_FOLDED int is_alone(const sw_band *band) {
+static void alone_wide(const sw_block *b, int32_t count, int8_t *out) {
+  (void)count;
+  sw_wide_pixel(b, out);
+}
+
+SW_FOLDED int is_one_pixel(const sw_band *band) {
   const sw_conv_shape *s = &band->s;
-  return SCHEME != INT8 && !band->by_chunk && (s->batch | s->d.out | s->h.out | s->w.out) == 1;
+  return !band->by_chunk && (s->batch | s->d.out | s->h.out | s->w.out) == 1;
+}
+
+SW_FOLDED int is_alone(const sw_band *band) {
+  return SCHEME == INT16 ? !band->plane && !band->s.depthwise
+                         : SCHEME == INT16X8 && is_one_pixel(band);
 }
 
 static tiles_function *tiles_for(const sw_band *band) {
   if (is_alone(band))
-    return SCHEME == INT16 || band->s.block == NARROW_BLOCK ? alone_8 : alone_16;
+    return SCHEME == INT16 ? alone_wide : band->s.block == NARROW_BLOCK ? alone_8 : alone_16;
   if (SCHEME != INT16 && band->s.group_out <= 4 && band->s.block == NARROW_BLOCK &&
       !band->s.depthwise)
     return band->by_chunk ? by_chunk_4 : dense_4;
@@ -149,6 +160,8 @@ static void run_conv(const sw_layer *p, sw_band *band, int32_t begin, int32_t en
           *runs = (int32_t *)(memory + band->runs_at);
   const ptrdiff_t pixel = s->out_channels * sw_value_bytes(SCHEME);
   const int32_t images = s->batch * s->d.out;
+  if (SCHEME == INT16 && is_one_pixel(band) && !sw_has_least_value(p->x))
+    band->plane = 0, band->pixel_bytes *= 2;
   sw_block b;
   b.pixels = pixels, b.runs = runs, b.out_pitch = pixel, b.plane = band->plane;
   sw_block_bounds(&b, p->out_zero_point, p->low, p->high, SCHEME);

@@ -42,9 +42,7 @@ SW_FOLDED void pool_pixels(const sw_max_pool_params *p, int32_t pixel, int32_t e
     const sw_window window = sw_window_at(&pool, pixel);
     const int32_t count = sw_min(sw_like_windows(&pool, pixel), end - pixel);
     const int8_t *x = (const int8_t *)p->x.data + window.first * bytes;
-    ptrdiff_t reach = size + (-size & 15);
-    for (int axis = 0; axis < 3; ++axis)
-      reach += (window.taps[axis] - 1) * window.pitch[axis] * bytes;
+    const ptrdiff_t reach = sw_window_span(&window, bytes) + size + (-size & 15);
     int32_t i = 0;
     /* With a stride of 1, a run is like one pixel of many channels, so few of them fill vectors. */
     if (step == size && size < 16 && count > 1) {
@@ -53,8 +51,16 @@ SW_FOLDED void pool_pixels(const sw_max_pool_params *p, int32_t pixel, int32_t e
     }
     for (; i + 4 <= count && (i + 3) * step + reach <= x_end - x; i += 4, out += 4 * size)
       maxima(&window, x + i * step, step, NULL, out, size, 4, bytes);
-    for (; i < count; ++i, out += size)
-      maxima(&window, x + i * step, step, x_end, out, size, 1, bytes);
+    for (; i < count; ++i, out += size) {
+      /* Four vectors of one pixel's channels are like four pixels. */
+      int32_t c = 0;
+      for (; c <= size - 64; c += 64)
+        maxima(&window, x + i * step + c, 16, NULL, out + c, 16, 4, bytes);
+      if (i * step + reach <= x_end - x)
+        maxima(&window, x + i * step + c, 0, NULL, out + c, size - c, 1, bytes);
+      else
+        maxima(&window, x + i * step + c, 0, x_end, out + c, size - c, 1, bytes);
+    }
     pixel += count;
   }
 }

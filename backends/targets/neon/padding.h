@@ -55,7 +55,7 @@ SW_FOLDED void band_pad_row(const sw_band *b, const int8_t *x, const int8_t *end
     ptrdiff_t at = first * pixel;
     /* A small group takes one vector of each plane, until that would read past the end. */
     for (; pixel <= 16 && at < last * pixel && end - x >= 32; at += pixel, x += pitch)
-      if (scheme == INT8)
+      if (scheme == INT8 || !b->plane)
         vst1q_s8(to + at, vld1q_s8(x));
       else
         sw_split_over(to + at, b->plane, x, 16, end);
@@ -97,8 +97,9 @@ SW_FOLDED const int8_t *sw_band_input(const sw_band *b, const sw_layer *p, int32
   const int64_t first = (int64_t)first_row * h->stride - h->before;
   const int64_t last = first + sw_conv_reach(h, rows);
   /* A dense run is read in whole chunks, and a depthwise pixel in whole blocks. */
-  const int32_t excess = scheme == INT8 ? -(b->run_taps * b->s.group_in) & 3
-                                        : 2 * (-b->s.in_channels & (b->s.block - 1));
+  const int32_t excess =
+      bytes * (scheme == INT8 || !b->s.depthwise ? -(b->run_taps * b->s.group_in) & 3
+                                                 : -b->s.in_channels & (b->s.block - 1));
   const int reads_values = scheme == INT8 ? !b->s.depthwise : !b->plane && b->repeats == 1;
   if (b->rows_as_given && reads_values && sw_is_planar(&b->s) && first >= 0 && last <= h->in &&
       last * pitch + excess <= end - x)

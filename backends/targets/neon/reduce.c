@@ -22,6 +22,8 @@ void sw_reduce_neon(const sw_reduce_params *p, int32_t begin, int32_t end, void 
   const sw_bounds bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
   const int32x4_t offset = vdupq_n_s32(-r.offset);
   const int8_t *const x_end = sw_end_of(&p->x);
+  const int32_t rows = r.summed.size[0];
+  const ptrdiff_t pitch = r.summed.stride[0][0], reach = (rows - 1) * pitch + 16;
   int8_t *out = p->out.data;
   (void)scratch;
   while (begin < end) {
@@ -31,8 +33,11 @@ void sw_reduce_neon(const sw_reduce_params *p, int32_t begin, int32_t end, void 
       const int32_t count = sw_min(sw_walk_row(&r.kept, end - begin), 16);
       int32x4_t sums[4] = {offset, offset, offset, offset};
       SW_FOR_EACH_ROW(r) {
-        sw_sum_columns(sums, x + r.summed.offset[0], r.summed.size[0], r.summed.stride[0][0],
-                       x_end);
+        const int8_t *const first = x + r.summed.offset[0];
+        if (x_end - first >= reach)
+          sw_sum_columns(sums, first, rows, pitch, x_end, 1);
+        else
+          sw_sum_columns(sums, first, rows, pitch, x_end, 0);
       }
       sw_store_first(out + begin, sw_finish(sums, &factors, &bounds), count);
       begin += count;

@@ -20,7 +20,7 @@ typedef enum {
   SW_DENSE,
   /* The same, and each pixel has a bias too. */
   SW_DENSE_WITH_PIXEL_BIAS,
-  /* The same, for a layer of one split pixel. It also sums the weights, in place of
+  /* The same, for one split pixel and int8 weights. It also sums the weights, in place of
    * `sw_add_split_bias`, and so loads them only once. */
   SW_DENSE_ALONE,
   /* The same, where every run is one chunk. */
@@ -136,8 +136,7 @@ SW_FOLDED const int8_t *depthwise_tap(int32x4_t *sums, const int8_t *const *x, p
 }
 
 /* Four channels of a pixel, from the products of both its planes by both bytes of the weights. */
-SW_FOLDED int32x4_t join_wide(const sw_block *b, const int32x4_t *sums, int pixel, int v,
-                              sw_tile_kind kind) {
+SW_FOLDED int32x4_t join_wide(const sw_block *b, const int32x4_t *sums, int pixel, int v) {
   int64x2_t first = b->bias.wide[2 * v], second = b->bias.wide[2 * v + 1];
   UNROLLED for (int i = 0; i < 4; ++i) {
     const int row = 2 * pixel + i / 2, factor = 1 << 8 * (i / 2 + i % 2);
@@ -146,13 +145,6 @@ SW_FOLDED int32x4_t join_wide(const sw_block *b, const int32x4_t *sums, int pixe
       part = vsubq_s32(part, vdupq_n_s32(vaddvq_s32(sums[TILE_SUMS + row])));
     first = vmlal_n_s32(first, vget_low_s32(part), factor);
     second = vmlal_high_n_s32(second, part, factor);
-  }
-  if (kind == SW_DENSE_ALONE) {
-    const int32x4_t *const bytes = sums + WEIGHT_SUMS + 2 * v;
-    const int32x4_t lacking = vdupq_n_s32((int32_t)(128 * DEPTH * b->run_count * b->chunks));
-    const int32x4_t weights = vmlaq_n_s32(vaddq_s32(bytes[0], lacking), bytes[1], 256);
-    first = vmlal_n_s32(first, vget_low_s32(weights), 128);
-    second = vmlal_high_n_s32(second, weights, 128);
   }
   return sw_narrow_sums(b, first, second, v);
 }
@@ -193,7 +185,7 @@ SW_FOLDED void tile(const sw_block *b, ptrdiff_t pixel, int8_t *out, int pixels,
   const int kept = vectors / sw_weight_bytes(scheme);
   UNROLLED for (int i = 0; i < pixels * kept; ++i) {
     const int low = i / kept * 2 * kept + i % kept;
-    if (scheme == INT16X8 && kind == SW_DENSE_ALONE)
+    if (kind == SW_DENSE_ALONE)
       sums[low] = vmlaq_n_s32(sums[low], sums[WEIGHT_SUMS + i], 128);
     if (scheme != INT16)
       joined[i] = planes == 1 ? sums[i] : vmlaq_n_s32(sums[low], sums[low + kept], 256);
@@ -201,7 +193,7 @@ SW_FOLDED void tile(const sw_block *b, ptrdiff_t pixel, int8_t *out, int pixels,
       joined[i] = sw_narrow_sums(b, vreinterpretq_s64_s32(sums[2 * i]),
                                  vreinterpretq_s64_s32(sums[2 * i + 1]), i % 2);
     else
-      joined[i] = join_wide(b, sums, i / 2, i % 2, kind);
+      joined[i] = join_wide(b, sums, i / 2, i % 2);
   }
   sw_store_tile(b, joined, out + pixel * b->out_pitch, pixels, kept, scheme);
 }

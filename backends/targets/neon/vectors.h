@@ -84,15 +84,16 @@ static inline int32_t sw_sum_row(const int8_t *x, int32_t count) {
   return total;
 }
 
-/* Adds `count` rows of 16 bytes, `pitch` apart, to a sum for each column. */
+/* Adds `count` rows of 16 bytes, `pitch` apart, to a sum for each column. `is_inside` is a
+ * constant, and says that no row passes `end`. */
 SW_FOLDED void sw_sum_columns(int32x4_t sums[4], const int8_t *x, int32_t count, ptrdiff_t pitch,
-                              const int8_t *end) {
+                              const int8_t *end, int is_inside) {
   /* An int16 holds the sum of this many. */
   const int32_t chunk = 256;
   for (ptrdiff_t at = 0; count > 0; count -= chunk) {
     int16x8_t low = vdupq_n_s16(0), high = low;
-    for (int32_t left = sw_min(count, chunk); left > 0; --left, at += pitch) {
-      const int8x16_t row = sw_load_before(x + at, end);
+    SW_ROLLED for (int32_t left = sw_min(count, chunk); left > 0; --left, at += pitch) {
+      const int8x16_t row = is_inside ? vld1q_s8(x + at) : sw_load_before(x + at, end);
       low = vaddw_s8(low, vget_low_s8(row)), high = vaddw_high_s8(high, row);
     }
     sums[0] = vaddw_s16(sums[0], vget_low_s16(low)), sums[1] = vaddw_high_s16(sums[1], low);

@@ -24,4 +24,12 @@ static inline ptrdiff_t sw_window_step(const sw_pool *pool) {
          pool->x->element_bytes;
 }
 
+/* The bytes from a window's first pixel to its last. */
+static inline ptrdiff_t sw_window_span(const sw_window *window, int bytes) {
+  ptrdiff_t span = 0;
+  for (int axis = 0; axis < 3; ++axis)
+    span += (window->taps[axis] - 1) * window->pitch[axis];
+  return span * bytes;
+}
+
 #endif

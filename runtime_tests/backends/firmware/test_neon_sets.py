@@ -1,5 +1,6 @@
 """Plain NEON and i8mm: the kernels that differ from `neon`'s, and which set a host takes."""
 
+import itertools
 import platform
 import re
 import shutil
@@ -153,6 +154,27 @@ def test_the_greatest_products_are_exact_at_every_end_of_a_run_and_a_tile(target
             assert 0 <= logical.min() < logical.max() < 127
             sweep.add(op, *kernel_call(op, arguments, logical, sweep.target), overlapping=False)
     assert sweep.kernels == {f"sw_linear_{sweep.target.identifier}"}
+    sweep.check()
+
+
+@pytest.mark.slow
+def test_one_pixel_is_exact_with_the_greatest_int16_products():
+    """Two products of -32768 by -32768 overflow an int32."""
+    require("neon")
+    sweep, op = Sweep(TARGETS["neon"]), OPS["linear"]
+    for inputs, value in itertools.product((13, 16, 20, 35), (-32768, -32767, 32767)):
+        arguments = {
+            "x": torch.full((1, inputs), value, dtype=torch.int16),
+            "weight": torch.full((9, inputs), -32768, dtype=torch.int16),
+            "bias": torch.arange(9) * 2 + 32768 * value * inputs,
+            "multiplier": torch.full((9,), 2**30, dtype=torch.int32),
+            "shift": torch.zeros(9, dtype=torch.int8),
+            **{"x_zero_point": 0, "out_zero_point": 0, "low": -32768, "high": 32767},
+        }
+        logical = op.logical.overload(*in_order(op.logical, arguments))
+        assert logical.tolist() == [list(range(9))]
+        sweep.add(op, *kernel_call(op, arguments, logical, sweep.target), overlapping=False)
+    assert sweep.kernels == {"sw_linear_int16_neon"}
     sweep.check()
 
 
