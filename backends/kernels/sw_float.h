@@ -26,16 +26,4 @@ static inline float sw_weight(const sw_tensor *weights, int32_t i) {
 /* Half to even, for magnitudes below 2^22. */
 static inline float sw_round(float x) { return x + 12582912.0f - 12582912.0f; }
 
-/* e^x for x <= 0, to about 2e-7. It gives 0 below -87, and keeps a NaN. It has no branch, so
- * loops over it vectorize. */
-static inline float sw_exp(float x) {
-  const float safe = x > -87.0f ? x : -87.0f, whole = sw_round(safe * 1.44269504f);
-  const float r = safe - whole * 0.693359375f + whole * 2.12194440e-4f;
-  const float series =
-      1 +
-      r * (1 + r * (0.5f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f))))));
-  const float value = series * sw_from_bits((uint32_t)((int32_t)whole + 127) << 23);
-  return x > -87.0f ? value : x <= -87.0f ? 0.0f : x;
-}
-
 #endif

@@ -1,3 +1,5 @@
+#include "floats/portable.h"
+
 #include "sw_float_recurrent.h"
 
 const char *sw_float_recurrent_check(const sw_float_recurrent_params *p, sw_ints *shape) {
@@ -10,14 +12,7 @@ sw_plan sw_float_recurrent_portable_plan(const sw_float_recurrent_params *p) {
   return sw_layer_plan(sw_layer_shape_of(&p->x, &p->state, &p->weight), 1);
 }
 
-static float dot(const sw_tensor *weights, int32_t first, const float *values, int32_t count) {
-  float sum = 0;
-  for (int32_t i = 0; i < count; ++i)
-    sum += sw_weight(weights, first + i) * values[i];
-  return sum;
-}
-
 void sw_float_recurrent_portable(const sw_float_recurrent_params *p, int32_t begin, int32_t end,
                                  void *scratch) {
-  sw_float_recurrent_run(p, begin, end, scratch, dot);
+  sw_float_recurrent_run(p, begin, end, scratch, sw_plain_state_sums);
 }

@@ -1,4 +1,5 @@
-#include "floats.h"
+#include "floats_ymm.h"
+
 #include "sw_float_recurrent.h"
 
 sw_plan sw_float_recurrent_avx2_plan(const sw_float_recurrent_params *p) {
@@ -18,7 +19,13 @@ static inline float dot(const sw_tensor *weights, int32_t first, const float *va
   return sum;
 }
 
+static void state_sums(const sw_tensor *weights, const float *state, float *sums) {
+  const int32_t rows = weights->shape.at[0], hidden = weights->shape.at[1];
+  for (int32_t row = 0; row < rows; ++row)
+    sums[row] = dot(weights, row * hidden, state, hidden);
+}
+
 void sw_float_recurrent_avx2(const sw_float_recurrent_params *p, int32_t begin, int32_t end,
                              void *scratch) {
-  sw_float_recurrent_run(p, begin, end, scratch, dot);
+  sw_float_recurrent_run(p, begin, end, scratch, state_sums);
 }

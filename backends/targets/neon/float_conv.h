@@ -10,7 +10,7 @@
 #include "float_rows.h"
 #include "tiles.h"
 
-#include "floats/portable.h"
+#include "floats.h"
 
 #include "floats/finish.h"
 

@@ -1,4 +1,4 @@
-"""The layout and the kernels of layers with float activations."""
+"""The layout and the kernels of the ops with float activations."""
 
 import math
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 from stagewise.backends.support.alignment import round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layout
+from stagewise.backends.targets.floats import float_kernels
 from stagewise.backends.targets.neon.dense import FOLDER, C, repacked_bytes, symbol
 
 LAYOUT = Layout(C.WIDE_BLOCK, C.DEPTH)
@@ -36,4 +37,11 @@ def dynamic(variant: str, *, repacks: bool = False) -> Kernel:
     return Kernel("float_conv", source, takes, symbol=symbol("float_conv", variant))
 
 
-HALF = Kernel("float_conv", FOLDER / "float_conv_half.c", partial(_scratch, 2, False))
+#: These multiply no bytes, so every set has the same.
+SHARED = (
+    Kernel("float_conv", FOLDER / "float_conv_half.c", partial(_scratch, 2, False)),
+    Kernel(
+        "float_recurrent", FOLDER / "float_recurrent.c", lambda call: 4 * call["weight"].shape[0]
+    ),
+    *float_kernels(FOLDER / "floats.h", "neon", C.FLOAT_LANES),
+)

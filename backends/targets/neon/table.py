@@ -29,7 +29,7 @@ def _kernels(variant: str) -> tuple[Kernel, ...]:
 
 _SHARED = (
     *dense.POOLS,
-    float_layers.HALF,
+    *float_layers.SHARED,
     Kernel("reduce", FOLDER / "reduce.c", _reduce),
     *lane_kernels(FOLDER),
     *movement.host_moves(FOLDER),
