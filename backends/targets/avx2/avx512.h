@@ -6,4 +6,4 @@
 /* Among more channels, matching.h would find too few pairs. */
 #define PANEL_VECTORS 2
 
-#include "without_vnni.h"
+#include "products.h"

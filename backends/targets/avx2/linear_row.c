@@ -50,23 +50,22 @@ int64_t SW_CACHE(const sw_linear_params *p, void *memory) {
 }
 
 /* Without VNNI, the weights take the values' signs, or else the step is MASKED. */
-SW_INLINE void step(sw_lanes32 *sums, sw_vector x, const sw_vector *weights, int has_least) {
+SW_INLINE void step(sw_vector *sums, sw_vector x, const sw_vector *weights, int has_least) {
   UNROLLED for (int v = 0; v < 4; ++v) {
-    const sw_vector before = (sw_vector)sums[v], weight = weights[v];
+    const sw_vector before = sums[v], weight = weights[v];
     __builtin_prefetch((const void *)((uintptr_t)(weights + v / 2 * 2) + 1024));
     sums[v] =
-        (sw_lanes32)(HAS_VNNI    ? sw_dot_quads(before, x ^ VEC(set1_epi8)(INT8_MIN), weight)
+        (sw_vector)(HAS_VNNI    ? sw_dot_quads(before, x ^ VEC(set1_epi8)(INT8_MIN), weight)
                      : has_least ? sw_dot_quads(before, VEC(abs_epi8)(weight),
                                                 x ^ (sw_vector)((sw_lanes8)weight < 0))
                                  : sw_dot_quads(before, VEC(abs_epi8)(x), sw_with_sign(weight, x)));
-    SW_KEEP(sums[v]);
   }
 }
 
 SW_INLINE void multiply(const block *b, const char *x, ptrdiff_t inputs, sw_vector *results,
                         int has_least) {
-  sw_lanes32 sums[4];
-  UNROLLED for (int v = 0; v < 4; ++v) sums[v] = (sw_lanes32)b->bias[v];
+  sw_vector sums[4];
+  UNROLLED for (int v = 0; v < 4; ++v) sums[v] = b->bias[v];
   ptrdiff_t i = 0;
   _Pragma("GCC unroll 2") for (; inputs - i >= 4; i += 4)
       step(sums, sw_broadcast(x + i), b->weights + i, has_least);
@@ -75,7 +74,7 @@ SW_INLINE void multiply(const block *b, const char *x, ptrdiff_t inputs, sw_vect
     sw_copy(last, x + i, inputs % 4, 0);
     step(sums, sw_broadcast(last), b->weights + i, has_least);
   }
-  UNROLLED for (int v = 0; v < 4; ++v) results[v] = (sw_vector)sums[v];
+  UNROLLED for (int v = 0; v < 4; ++v) results[v] = sums[v];
 }
 
 void SW_KERNEL(const sw_linear_params *p, const void *cached, int32_t begin, int32_t end,

@@ -8,9 +8,6 @@
 
 #define SW_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 12")
-/* Has a vector in a register here, so that compilers neither reorder a tile's sums nor spill them.
- */
-#define SW_KEEP(vector) __asm__ volatile("" : "+v"(vector))
 
 SW_INLINE __m128i sw_load8(const void *data) { return _mm_loadl_epi64((const __m128i *)data); }
 SW_INLINE __m128i sw_load16(const void *data) { return _mm_loadu_si128((const __m128i *)data); }

@@ -46,7 +46,7 @@ typedef struct {
   /* The results, and the vectors from one row's to the next and from one vector's to the next. */
   sw_vector *sums;
   ptrdiff_t row_pitch, vector_pitch;
-  /* In a dense layer: the next panel's weights, of which each step prefetches so many bytes. */
+  /* In a dense layer: the next panel's weights, of which every two steps prefetch so many bytes. */
   uintptr_t ahead, ahead_bytes;
 } sw_tiling;
 
@@ -77,59 +77,58 @@ typedef enum {
   DEPTHWISE
 } sw_reading;
 
-SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_form form,
-                       sw_reading reading) {
-  /* In the type that the instructions add in. GCC keeps a second copy of sums that have another. */
-  sw_lanes32 sums[MOST_TILE_ROWS][4], uppers[MOST_TILE_ROWS][2];
-  const char *x[MOST_TILE_ROWS];
+/* Over SPLIT, each vector of channels has two of `sums`. */
+SW_INLINE void sw_step(sw_vector sums[][4], const char *const *x, ptrdiff_t offset, const sw_vector *packed, int rows, int vectors, sw_form form, sw_reading reading) {
+  sw_vector weights[4];
+  UNROLLED for (int v = 0; v < vectors; ++v) weights[v] = packed[v * sw_step_vectors(form)];
   UNROLLED for (int r = 0; r < rows; ++r) {
-    x[r] = t->x + t->rows[first + r];
+    sw_vector values = reading == DEPTHWISE ? sw_load(x[r] + offset) : sw_broadcast(x[r] + offset);
+    SW_KEEP(values);
     UNROLLED for (int v = 0; v < vectors; ++v) {
-      if (form == SPLIT)
-        sums[r][v] = uppers[r][v] = (sw_lanes32)sw_splat(0);
-      else
-        sums[r][v] = (sw_lanes32)t->bias[v];
-    }
-  }
-  const sw_vector *packed = t->weights;
-  const ptrdiff_t count = t->step_count;
-  uintptr_t ahead = t->ahead;
-  ptrdiff_t step = 0;
-  _Pragma("GCC unroll 2") do {
-    const ptrdiff_t offset = reading == CONTIGUOUS ? 4 * step : t->steps[step];
-    if (reading == DENSE)
-      __builtin_prefetch((const void *)(ahead += t->ahead_bytes), 0, 2);
-    UNROLLED for (int r = 0; r < rows; ++r) {
-      const sw_vector values =
-          reading == DEPTHWISE ? sw_load(x[r] + offset) : sw_broadcast(x[r] + offset);
-      UNROLLED for (int v = 0; v < vectors; ++v) {
-        const sw_vector before = (sw_vector)sums[r][v], weight = packed[v * sw_step_vectors(form)];
-        if (form == SPLIT) {
-          const sw_vector products = VEC(madd_epi16)(values, weight);
-          sums[r][v] = (sw_lanes32)VEC(add_epi32)(before, products);
-          uppers[r][v] += (sw_lanes32)VEC(srai_epi32)(products, 16);
-          SW_KEEP(sums[r][v]);
-          SW_KEEP(uppers[r][v]);
-          continue;
-        }
-        sums[r][v] = (sw_lanes32)(form == PAIRS ? sw_dot_pairs(before, values, weight)
-                                  : form == QUADS
-                                      ? sw_dot_quads(before, values, weight)
-                                      : sw_dot_quads(before, weight, values ^ packed[2 * v + 1]));
-        SW_KEEP(sums[r][v]);
+      if (form == PAIRS) {
+        sums[r][v] = sw_dot_pairs(sums[r][v], values, weights[v]);
+      } else if (form == QUADS) {
+        sums[r][v] = sw_dot_quads(sums[r][v], values, weights[v]);
+      } else if (form == MASKED) {
+        sums[r][v] = sw_dot_quads(sums[r][v], weights[v], sw_xor_with(values, packed + 2 * v + 1));
+      } else {
+        const sw_vector products = VEC(madd_epi16)(values, weights[v]);
+        sums[r][2 * v] = sw_add_to(sums[r][2 * v], products);
+        sums[r][2 * v + 1] = sw_add_to(sums[r][2 * v + 1], VEC(srai_epi32)(products, 16));
       }
     }
-    packed += vectors * sw_step_vectors(form);
   }
-  while (++step != count)
-    ;
-  t->ahead = ahead;
+}
+
+SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_form form, sw_reading reading) {
+  sw_vector sums[MOST_TILE_ROWS][4];
+  const char *x[MOST_TILE_ROWS];
+  const int parts = form == SPLIT ? 2 * vectors : vectors;
+  UNROLLED for (int r = 0; r < rows; ++r) {
+    x[r] = t->x + t->rows[first + r];
+    /* Or compilers add the base in each step. */
+    __asm__("" : "+r"(x[r]));
+    UNROLLED for (int v = 0; v < parts; ++v)
+      sums[r][v] = form == SPLIT ? sw_splat(0) : t->bias[v];
+  }
+  const sw_vector *packed = t->weights;
+  const ptrdiff_t count = t->step_count, pitch = vectors * sw_step_vectors(form);
+  ptrdiff_t step = 0;
+#define SW_STEP(i) sw_step(sums, x, reading == CONTIGUOUS ? 4 * (step + i) : t->steps[step + i], packed + i * pitch, rows, vectors, form, reading)
+  if (count % 2) {
+    SW_STEP(0);
+    step = 1, packed += pitch;
+  }
+  for (; step != count; step += 2, packed += 2 * pitch) {
+    if (reading == DENSE)
+      __builtin_prefetch((const void *)(t->ahead += t->ahead_bytes), 0, 2);
+    SW_STEP(0);
+    SW_STEP(1);
+  }
   sw_vector *const results = t->sums + first * t->row_pitch;
   UNROLLED for (int r = 0; r < rows; ++r) UNROLLED for (int v = 0; v < vectors; ++v)
-      results[r * t->row_pitch + v * t->vector_pitch] =
-          form == SPLIT
-              ? sw_join_parts((sw_vector)sums[r][v], (sw_vector)uppers[r][v], t->bias + 4 * v)
-              : (sw_vector)sums[r][v];
+    results[r * t->row_pitch + v * t->vector_pitch] =
+        form == SPLIT ? sw_join_parts(sums[r][2 * v], sums[r][2 * v + 1], t->bias + 4 * v) : sums[r][v];
 }
 
 /* Calls `tile(first, rows)` over `count` rows, with a constant `rows` of at most `most`. It avoids

@@ -9,6 +9,9 @@
 /* An intrinsic that has one name at both widths. */
 #define VEC(name) _mm256_##name
 typedef __m256i sw_vector;
+/* For assembly. */
+#define REGISTER "x"
+#define XOR "vpxor"
 
 SW_INLINE sw_vector sw_load(const void *data) { return sw_load32(data); }
 SW_INLINE void sw_store(void *data, sw_vector value) { sw_store32(data, value); }

@@ -7,6 +7,8 @@
 #define LANES (16)
 #define VEC(name) _mm512_##name
 typedef __m512i sw_vector;
+#define REGISTER "v"
+#define XOR "vpxord"
 
 SW_INLINE sw_vector sw_load(const void *data) { return _mm512_loadu_si512(data); }
 SW_INLINE void sw_store(void *data, sw_vector value) { _mm512_storeu_si512(data, value); }
