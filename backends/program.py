@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,9 @@ class Program:
         except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ProgramError(f"its manifest cannot be read ({first_line(error)}).") from error
         self._rebuild = _rebuild or partial(structure.rebuild, self.signature.result)
+        if "tensor" in self.signature.result:
+            # The usual result, for which either would take a tenth of a small model's call.
+            self._rebuild = itemgetter(self.signature.result["tensor"])
         self._forward: Any = None
         self._emulator: Emulator | None = None
         # Calls share one arena.
@@ -88,7 +92,7 @@ class Program:
         return self.manifest.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors = self.signature.tensors_of(args, kwargs)
+        tensors = self.manifest.signature.tensors_of(args, kwargs)
         with self._running:
             try:
                 outputs = (self._forward or self._load_and_run)(tensors)

@@ -115,26 +115,22 @@ class Signature:
 
     def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         """A call's tensors, checked and ready to run."""
-        if kwargs or not self._are_ready(args):
-            return self.check(self.gather(args, kwargs))
-        return list(args)
+        # The usual call, for which `gather` and `check` would take as long as a small model.
+        found = []
+        for x in args:
+            if type(x) is Tensor and x.is_cpu and x.layout is torch.strided:
+                found.append((x.dtype, x.shape, x.stride()))
+        if found == self._plain_inputs and len(found) == len(args) and not kwargs:
+            return list(args)
+        return self.check(self.gather(args, kwargs))
 
     @cached_property
     def _plain_inputs(self) -> list[tuple[Any, ...]] | None:
-        """What `_are_ready` compares, if the arguments are just tensors of fixed shapes."""
+        """None unless the arguments are just tensors of fixed shapes, given by position."""
         flat = [{"tensor": index} for index in range(self.positional)]
         if list(self.arguments.values()) != flat or any(x.dynamic for x in self.inputs):
             return None
         return [(x.dtype, x.shape, x.strides) for x in self.inputs]
-
-    def _are_ready(self, args: Sequence[Any]) -> bool:
-        """The usual call. `gather` and `check` would take as long as a small model."""
-        found = []
-        for x in args:
-            if type(x) is not Tensor or not x.is_cpu or x.layout is not torch.strided:
-                return False
-            found.append((x.dtype, x.shape, x.stride()))
-        return found == self._plain_inputs
 
     def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         """A call's tensors in the order of `inputs`, with their shapes not yet checked."""

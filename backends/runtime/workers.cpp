@@ -184,7 +184,8 @@ void run_items(const Job &job, const sw_plan &plan, int32_t threads, void *scrat
   if (threads == 1 || are_busy.exchange(true, std::memory_order_acquire))
     return job.run(job.params, job.cached, 0, plan.items, scratch);
   const int32_t count = enlist(threads - 1, plan.scratch_bytes);
-  const auto start = [&](int64_t share) { return int32_t(plan.items * share / (count + 1)); };
+  // Rounded up, since the caller starts first.
+  const auto start = [&](int64_t n) { return int32_t((plan.items * n + count) / (count + 1)); };
   for (int32_t i = 0; i < count; ++i)
     workers[i]->post(job, start(i + 1), start(i + 2));
   job.run(job.params, job.cached, 0, start(1), scratch);
