@@ -135,10 +135,10 @@ bool run(Context &context, const Variant &variant, const Call &call, const Choic
       return false;
     scratch = memory.get();
   }
-  const int32_t threads = threads_for(plan.items, always_thread ? INT64_MAX : plan.cost);
+  const Team team = team_for(plan.items, always_thread ? INT64_MAX : plan.cost);
   if (const auto observe = observer.load())
-    observe(variant.name, threads, plan.scratch_bytes);
-  run_items({variant.run, call.params.data(), choice.cache.get()}, plan, threads, scratch);
+    observe(variant.name, team.threads, plan.scratch_bytes);
+  run_items({variant.run, call.params.data(), choice.cache.get()}, plan, team, scratch);
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <executorch/extension/threadpool/threadpool_guard.h>
 #endif
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -22,14 +23,39 @@ namespace {
 using namespace std::chrono_literals;
 
 // In cycles: the least share that pays for a hand-over, and what each worker adds to the caller's.
-constexpr int64_t kLeastShare = 3000;
+constexpr int64_t kLeastShare = 2000;
 constexpr int64_t kCostPerWorker = 500;
+// The same least share, on ExecuTorch's pool.
+constexpr int64_t kLeastShareOfPool = 12000;
 constexpr int32_t kMostThreads = 256;
-// A waiting thread keeps its core for the first of these, then offers it to any other thread that
-// is ready, and after the second it sleeps. That spans the gap between two runs in a loop.
-constexpr auto kBusyWait = 5us, kPoliteWait = 500us;
+// A waiting thread keeps its core for this long, and then offers it to any other that is ready.
+constexpr auto kBusyWait = 5us;
+// It sleeps after this long. Between calls that spans the gap between two runs in a loop, but soon
+// leaves the core to ExecuTorch's own threads if one of its ops is running.
+constexpr auto kWaitBetweenCalls = 50us, kWaitInCall = 1000us;
 // Two cache lines, since some CPUs fetch them in pairs.
 constexpr size_t kApart = 128;
+
+// A caller has the workers.
+alignas(kApart) std::atomic<bool> are_busy{false};
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+// When every core is busy, Linux may wake a worker on its caller's, and leave it there for long.
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed))
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (!sched_setaffinity(0, sizeof others, &others))
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_core(int) {}
+#endif
 
 void relax() {
 #if defined(__x86_64__) || defined(__i386__)
@@ -51,7 +77,7 @@ template <typename Condition> bool spin_until(Condition holds) {
     return true;
   for (const auto start = std::chrono::steady_clock::now(); !holds_soon();) {
     const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > kPoliteWait)
+    if (waited > kWaitInCall || (waited > kWaitBetweenCalls && !are_busy))
       return false;
     if (waited > kBusyWait)
       std::this_thread::yield();
@@ -78,6 +104,8 @@ public:
     return scratch_bytes <= scratch_bytes_;
   }
 
+  void *scratch() const { return scratch_.get(); }
+
   void post(const Job &job, int32_t begin, int32_t end) {
     job_ = job, begin_ = begin, end_ = end;
     state_.store(kPosted, std::memory_order_release);
@@ -85,6 +113,7 @@ public:
     if (is_asleep_.load(std::memory_order_relaxed)) {
       std::unique_lock lock(mutex_);
       is_asleep_ = false;
+      callers_core_ = current_core();
       lock.unlock();
       woken_.notify_one();
     }
@@ -119,11 +148,14 @@ private:
 
   [[noreturn]] void serve() {
     for (;;) {
-      while (spin_until([&] { return take(); }))
-        run(scratch_.get());
       std::unique_lock lock(mutex_);
-      is_asleep_ = true;
       woken_.wait(lock, [&] { return !is_asleep_; });
+      const int callers_core = callers_core_;
+      lock.unlock();
+      leave_core(callers_core);
+      while (spin_until([&] { return take(); }))
+        run(scratch());
+      is_asleep_ = true;
     }
   }
 
@@ -132,7 +164,8 @@ private:
   int32_t begin_ = 0, end_ = 0;
   Job job_{};
 
-  alignas(kApart) std::atomic<bool> is_asleep_{false};
+  alignas(kApart) std::atomic<bool> is_asleep_{true};
+  int callers_core_ = -1;
   // Its own, so that it stays in its core's cache from layer to layer.
   Memory scratch_;
   int64_t scratch_bytes_ = 0;
@@ -142,7 +175,6 @@ private:
 
 // They start when first needed, and last as long as the process.
 Worker *workers[kMostThreads - 1];
-alignas(kApart) std::atomic<bool> are_busy{false};
 
 // A child of fork has none of its parent's threads.
 [[maybe_unused]] const int forgets_workers = pthread_atfork(nullptr, nullptr, [] {
@@ -161,38 +193,78 @@ int32_t enlist(int32_t count, int64_t scratch_bytes) {
   return count;
 }
 
-int64_t pool_size() {
 #ifdef ET_USE_THREADPOOL
-  if (executorch::extension::threadpool::NoThreadPoolGuard::is_enabled())
-    return 1;
-#endif
-  return executorch::extension::get_thread_count();
+int64_t pool_size() {
+  using namespace executorch::extension;
+  return threadpool::NoThreadPoolGuard::is_enabled() ? 1 : get_thread_count();
 }
+
+// After an op of ExecuTorch's, the threads of its pool spin for milliseconds, on the cores that the
+// workers need. So a model that has such ops between ours runs all its calls on that pool. Its
+// `parallel_for` shows itself by setting the calling thread's number, which is 0 as a rule.
+class PoolWatch {
+public:
+  bool is_pool_in_use() {
+    const auto now = std::chrono::steady_clock::now();
+    if (executorch::extension::get_thread_num() != kUntouched && now - last_call_ < kRecent)
+      last_use_ = now;
+    last_call_ = now;
+    reset();
+    return now - last_use_ < kRecent;
+  }
+  static void reset() { executorch::extension::set_thread_num(kUntouched); }
+
+private:
+  // A number that a pool of two or more may leave there too.
+  static constexpr int64_t kUntouched = 1;
+  static constexpr auto kRecent = 20ms;
+  std::chrono::steady_clock::time_point last_call_, last_use_;
+};
+#else
+int64_t pool_size() { return 1; }
+struct PoolWatch {
+  bool is_pool_in_use() { return false; }
+  static void reset() {}
+};
+#endif
 
 } // namespace
 
-int32_t threads_for(int32_t items, int64_t cost) {
-  if (items < 2 || cost < 2 * kLeastShare)
-    return 1;
-  const int64_t most = std::min<int64_t>({pool_size(), kMostThreads, items, cost / kLeastShare});
+Team team_for(int32_t items, int64_t cost) {
+  const int64_t size = items < 2 || cost < 2 * kLeastShare ? 1 : pool_size();
+  if (size < 2)
+    return {1, false};
+  static thread_local PoolWatch watch;
+  const bool is_pool = watch.is_pool_in_use();
+  const int64_t shares = cost / (is_pool ? kLeastShareOfPool : kLeastShare);
   // The call takes `cost / n + n * kCostPerWorker`, which is least at this root.
-  return int32_t(most <= 2 ? std::max<int64_t>(most, 1)
-                           : std::min<double>(most, std::sqrt(double(cost) / kCostPerWorker)));
+  const auto best = int64_t(std::sqrt(double(cost) / kCostPerWorker));
+  const int64_t threads = std::min<int64_t>({size, kMostThreads, items, shares, best});
+  return {int32_t(std::max<int64_t>(threads, 1)), is_pool};
 }
 
-void run_items(const Job &job, const sw_plan &plan, int32_t threads, void *scratch) {
-  if (threads == 1 || are_busy.exchange(true, std::memory_order_acquire))
+void run_items(const Job &job, const sw_plan &plan, Team team, void *scratch) {
+  if (team.threads == 1 || are_busy.exchange(true, std::memory_order_acquire))
     return job.run(job.params, job.cached, 0, plan.items, scratch);
-  const int32_t count = enlist(threads - 1, plan.scratch_bytes);
+  const int32_t count = enlist(team.threads - 1, plan.scratch_bytes);
   // Rounded up, since the caller starts first.
   const auto start = [&](int64_t n) { return int32_t((plan.items * n + count) / (count + 1)); };
-  for (int32_t i = 0; i < count; ++i)
-    workers[i]->post(job, start(i + 1), start(i + 2));
-  job.run(job.params, job.cached, 0, start(1), scratch);
-  for (int32_t i = count; i--;)
-    workers[i]->run_if_posted(scratch);
-  for (int32_t i = 0; i < count; ++i)
-    workers[i]->wait();
+  if (team.is_pool) {
+    // It fails only for a bad range.
+    (void)executorch::extension::parallel_for(0, count + 1, 1, [&](int64_t first, int64_t last) {
+      job.run(job.params, job.cached, start(first), start(last),
+              first ? workers[first - 1]->scratch() : scratch);
+    });
+    PoolWatch::reset();
+  } else {
+    for (int32_t i = 0; i < count; ++i)
+      workers[i]->post(job, start(i + 1), start(i + 2));
+    job.run(job.params, job.cached, 0, start(1), scratch);
+    for (int32_t i = count; i--;)
+      workers[i]->run_if_posted(scratch);
+    for (int32_t i = 0; i < count; ++i)
+      workers[i]->wait();
+  }
   are_busy.store(false, std::memory_order_release);
 }
 

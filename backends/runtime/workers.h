@@ -18,10 +18,17 @@ struct Job {
   const void *params, *cached;
 };
 
-// How many threads, with the caller, should share items that take `cost` cycles together.
-int32_t threads_for(int32_t items, int64_t cost);
+struct Team {
+  // With the caller.
+  int32_t threads;
+  // They are ExecuTorch's after all, since its own ops are keeping them awake.
+  bool is_pool;
+};
+
+// Who should share items that take `cost` cycles together.
+Team team_for(int32_t items, int64_t cost);
 // `scratch` is the caller's. The caller does the share of any worker that is late or has no
 // memory, and all of the work while the workers serve another caller.
-void run_items(const Job &job, const sw_plan &plan, int32_t threads, void *scratch);
+void run_items(const Job &job, const sw_plan &plan, Team team, void *scratch);
 
 } // namespace stagewise

@@ -1,6 +1,7 @@
 // The glue around a made-up op, on stacks laid out by hand so that addresses repeat for certain.
 // usage: glue_cases CASE
 #include <executorch/extension/threadpool/threadpool_guard.h>
+#include <executorch/runtime/kernel/thread_parallel_interface.h>
 #include <executorch/runtime/platform/runtime.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -40,7 +41,7 @@ struct Params {
 };
 const Params &as_params(const void *p) { return *static_cast<const Params *>(p); }
 
-std::atomic<int> checks, fills, plain_runs, worker_runs;
+std::atomic<int> checks, fills, plain_runs, worker_runs, pool_runs;
 int64_t cache_bytes = 4, cost = 0;
 thread_local bool is_caller = false;
 
@@ -49,6 +50,8 @@ sw_plan plan(const void *p) { return {sw_elements(&as_params(p).x), cost, 64}; }
 void run(const void *params, const void *cached, int32_t begin, int32_t end, void *scratch) {
   const Params &p = as_params(params);
   plain_runs += !cached, worker_runs += !is_caller;
+  // The pool's tasks run under this guard.
+  pool_runs += extension::threadpool::NoThreadPoolGuard::is_enabled();
   // Through scratch, so that two threads with the same one would clash.
   volatile int32_t &value = *static_cast<int32_t *>(scratch);
   for (int32_t i = begin; i < end; ++i) {
@@ -234,6 +237,16 @@ const std::map<std::string, std::function<void()>> cases = {
        usleep(100000);
        EXPECT(std::clock() - start < CLOCKS_PER_SEC / 50);
        run_until_a_worker_helps(method);
+     }},
+    {"between ops that use ExecuTorch's pool",
+     [] {
+       Method method(3);
+       use_threads(3);
+       while (!pool_runs)
+         extension::parallel_for(0, 1, 1, [](int64_t, int64_t) {}), method.run();
+       usleep(50000), pool_runs = 0;
+       run_until_a_worker_helps(method);
+       EXPECT(!pool_runs);
      }},
     {"one thread when asked",
      [] {
