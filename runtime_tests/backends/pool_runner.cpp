@@ -20,8 +20,8 @@ using namespace executorch;
 
 int main(int, char **argv) {
   stagewise_register_kernels();
-  stagewise_observe([](const char *kernel, int64_t threads, int64_t) {
-    std::printf("%s %d\n", kernel, int(threads));
+  stagewise_observe([](const char *kernel, int64_t threads, int64_t scratch_bytes) {
+    std::printf("%s %d %d\n", kernel, int(threads), int(scratch_bytes));
   });
   extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(4);
   const uint32_t size = std::atoi(argv[4]);

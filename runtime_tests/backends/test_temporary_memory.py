@@ -9,12 +9,13 @@ from torch import nn
 import stagewise.compiler as sw
 from runtime_tests.backends.cpp_programs import build_runner
 from runtime_tests.support import assert_identical, normal, plain, run_stages, trained
+from stagewise.backends.runtime import KernelRun
 from stagewise.backends.targets import resolve_target
 
 
 @pytest.fixture(scope="module")
 def in_pool(tmp_path_factory, at_most_avx2):
-    """Runs a program and checks its result. Gives each kernel's threads, or else the error log."""
+    """Runs a program and checks its result. Gives each kernel's run, or else the error log."""
     build_runner("pool_runner.cpp", folder := tmp_path_factory.mktemp("pool"))
 
     def run_program(program, pool_bytes):
@@ -28,7 +29,8 @@ def in_pool(tmp_path_factory, at_most_avx2):
             return result.stderr
         output = torch.frombuffer(bytearray((folder / "out").read_bytes()), dtype=torch.float32)
         assert_identical(output, program(x).flatten())
-        return {kernel: int(n) for kernel, n in map(str.split, result.stdout.splitlines())}
+        lines = map(str.split, result.stdout.splitlines())
+        return {kernel: KernelRun(kernel, *map(int, counts)) for kernel, *counts in lines}
 
     return run_program
 
@@ -38,12 +40,12 @@ def test_a_smaller_pool_means_a_plainer_kernel(in_pool):
         pytest.skip("this CPU has no AVX2")
     layer = trained(nn.Conv2d(512, 64, 3, padding=1))
     program = run_stages(layer, normal((1, 512, 14, 14)), count=1).program
-    needed = program.report.temporary_bytes
-    assert needed > 2**20
-    assert in_pool(program, needed)["sw_conv_winograd_avx2"] == 4
-    assert "sw_conv_avx2" in in_pool(program, needed - 128)
-    assert "sw_conv_portable" in in_pool(program, 8192)
-    assert "Give it report.temporary_bytes" in in_pool(program, 4096)
+    pool = program.report.temporary_bytes
+    for kernel in ("sw_conv_winograd_avx2", "sw_conv_avx2", "sw_conv_portable"):
+        ran = in_pool(program, pool)[kernel]
+        assert ran.threads == 4
+        pool = ran.scratch_bytes - 1
+    assert "Give it report.temporary_bytes" in in_pool(program, pool)
 
 
 CASES = {
