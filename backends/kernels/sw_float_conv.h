@@ -25,6 +25,16 @@ static inline sw_conv_shape sw_float_shape_of(const sw_conv_params *conv) {
   return s;
 }
 
+static inline int sw_is_pointwise(const sw_conv_axis *axis) {
+  return axis->taps == 1 && axis->stride == 1 && axis->input_dilation == 1 && axis->before == 0 &&
+         axis->in == axis->out;
+}
+
+/* Whether each pixel's patch is that pixel of the input. */
+static inline int sw_rows_are_given(const sw_conv_shape *s) {
+  return sw_is_pointwise(&s->d) && sw_is_pointwise(&s->h) && sw_is_pointwise(&s->w);
+}
+
 typedef struct {
   float scale, reciprocal, low, high;
 } sw_row_range;

@@ -18,7 +18,8 @@ static inline int32_t panel_width(int32_t columns, int32_t first) {
 }
 
 typedef struct {
-  const float *a, *panel;
+  const float *a;
+  const void *panel;
   float *out;
   ptrdiff_t a_pitch, out_pitch;
   int32_t depth;
@@ -26,22 +27,30 @@ typedef struct {
   int adds;
 } float_product;
 
+/* A file may first define another way to read vector `v` of a panel's row `k`. */
+#ifndef PANEL_VECTOR
+#define PANEL_VECTOR(j, k, v, vectors)                                                             \
+  floats_load((const float *)(j)->panel + ((k) * (vectors) + (v)) * FLOAT_LANES)
+#endif
+
 FLOAT_INLINE void product_tile(const float_product *j, int32_t first, int rows, int vectors) {
   floats sums[FLOAT_TILE_ROWS][FLOAT_VECTORS];
   const ptrdiff_t a_pitch = j->a_pitch, out_pitch = j->out_pitch;
-  const float *a = j->a + first * a_pitch, *b = j->panel, *const end = a + j->depth;
+  const float *const a = j->a + first * a_pitch;
   float *const out = j->out + first * out_pitch;
   FLOAT_UNROLLED for (int r = 0; r < rows; ++r) FLOAT_UNROLLED for (int v = 0; v < vectors; ++v)
       sums[r][v] =
           j->adds ? floats_load(out + r * out_pitch + v * FLOAT_LANES) : floats_splat(0.0f);
+  ptrdiff_t k = 0;
   do {
+    floats b[FLOAT_VECTORS];
+    FLOAT_UNROLLED for (int v = 0; v < vectors; ++v) b[v] = PANEL_VECTOR(j, k, v, vectors);
     FLOAT_UNROLLED for (int r = 0; r < rows; ++r) {
-      const floats value = floats_splat(a[r * a_pitch]);
+      const floats value = floats_splat(a[r * a_pitch + k]);
       FLOAT_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] =
-          floats_fma(value, floats_load(b + v * FLOAT_LANES), sums[r][v]);
+          floats_fma(value, b[v], sums[r][v]);
     }
-    b += vectors * FLOAT_LANES;
-  } while (++a != end);
+  } while (++k != j->depth);
   FLOAT_UNROLLED for (int r = 0; r < rows; ++r) FLOAT_UNROLLED for (int v = 0; v < vectors; ++v)
       floats_store(out + r * out_pitch + v * FLOAT_LANES, sums[r][v]);
 }

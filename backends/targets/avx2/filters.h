@@ -71,7 +71,8 @@ static inline void sw_pack_bias(const sw_filters *f, int32_t lane, sw_form form,
   const int32_t first = f->first + lane, count = sw_min(LANES, f->count - lane);
   memset(bias, 0, (size_t)sw_bias_vectors(form) * sizeof *bias);
   if (form != SPLIT) {
-    memcpy(bias, (const int32_t *)f->p->bias.data + first, 4 * (size_t)sw_max(count, 0));
+    if (f->p->bias.data)
+      memcpy(bias, (const int32_t *)f->p->bias.data + first, 4 * (size_t)sw_max(count, 0));
     return;
   }
   int64_t parts[4][LANES / 2] = {{0}};

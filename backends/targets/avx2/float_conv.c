@@ -1,119 +1,205 @@
-/* Tiles of up to 6 rows by 16 channels: `vpmaddwd` on quantized rows for int8 weights, and fused
- * multiply-adds on weights converted as they are loaded for fp16 ones.
- * An item is one block of channels over one band of rows. */
-#include "float_rows.h"
+/* A layer with float activations and int8 weights. A band of rows is quantized into scratch, and is
+ * then the input of an int8 linear layer.
+ *
+ * A row's steps span 256 values from its own least one. It is stored as signed bytes, and what they
+ * lack is made up from each filter's sum. */
+#if LANES == 8
 #include "floats_ymm.h"
-#include "tiles.h"
+#else
+#include "floats_zmm.h"
+#endif
 
-#include "floats/finish.h"
+#define TAKES_INT16 0
+#include "blocks.h"
+#include "float_rows.h"
 
+/* That linear layer, which has no bias and no output stage, and where scratch holds each part. */
 typedef struct {
-  __m256 bias[2], scales[2];
-  const char *rows, *weight;
-  const float *row_scales;
-  float *out;
-  int32_t row_bytes, chunks, channels, pitch;
-} job;
+  sw_conv_params p;
+  sw_conv_shape s;
+  sw_panels a;
+  int64_t pitch, patch_at, shuffled_at, steps_at, bytes;
+} integer_layer;
 
-sw_plan sw_float_conv_avx2_plan(const sw_float_conv_params *p) {
-  const int32_t *packed = p->weight.shape.at;
-  if (packed[4] != FLOAT_BLOCK || packed[5] != (is_quantized(p) ? 2 : 1) ||
-      p->weight.element_bytes > 2 || packed[3] > 1 << 20)
-    return sw_decline();
-  sw_plan plan = sw_work(sw_ceil_div(pixels(p), FLOAT_BAND_ROWS) * packed[0] * packed[1],
-                         (int64_t)sw_elements(&p->out) * packed[3] / 14);
-  /* The band, and one row of floats before it is quantized. */
-  plan.scratch_bytes = (int64_t)(sw_min(pixels(p), FLOAT_BAND_ROWS) + 2) * row_bytes(p);
-  return plan;
+static integer_layer integer_layer_of(const sw_float_conv_params *p) {
+  integer_layer l;
+  memset(&l.p, 0, sizeof l.p);
+  l.p.run = sw_size_times(sw_last_size(&p->x) / p->groups, &p->kernel);
+  const sw_tensor row = {NULL, {1, {l.p.run * p->groups}}, 1, 0};
+  l.p.x = row, l.p.weight = p->weight, l.p.bias.shape = p->bias.shape, l.p.groups = p->groups;
+  l.s = sw_conv_shape_of(&l.p), l.a = sw_panels_of(&l.p, &l.s);
+  l.pitch = odd_lines(l.p.run);
+  l.patch_at = sw_min(row_count(p), FLOAT_BAND_ROWS) * l.pitch;
+  l.shuffled_at = l.patch_at + sw_aligned(4LL * l.p.run);
+  l.steps_at = l.shuffled_at + sw_shuffled_bytes(&l.a);
+  l.bytes = l.steps_at + 4LL * l.a.runs.steps;
+  return l;
 }
 
-SW_INLINE void tile(const job *j, int32_t first, int rows, int quantized) {
-  __m256i exact[TILE_ROWS * 2];
-  __m256 sums[TILE_ROWS * 2];
-  const char *x[TILE_ROWS], *packed = j->weight;
-  UNROLLED for (int i = 0; i < 2 * rows; ++i) exact[i] = _mm256_setzero_si256(),
-                                              sums[i] = j->bias[i % 2];
-  UNROLLED for (int r = 0; r < rows; ++r) x[r] = j->rows + (ptrdiff_t)(first + r) * j->row_bytes;
-  ptrdiff_t offset = 0;
-  do {
-    sw_prefetch(packed);
-    if (quantized) {
-      const __m256i weight[2] = {_mm256_cvtepi8_epi16(sw_load16(packed)),
-                                 _mm256_cvtepi8_epi16(sw_load16(packed + 16))};
-      UNROLLED for (int r = 0; r < rows; ++r)
-          sw_accumulate(exact + 2 * r, x[r] + offset, weight, 2, 0);
-    } else {
-      const __m256 weight[2] = {sw_weights8(packed, 0, 2), sw_weights8(packed, 8, 2)};
-      UNROLLED for (int r = 0; r < rows; ++r) {
-        const __m256 value = _mm256_broadcast_ss((const float *)(x[r] + offset));
-        UNROLLED for (int v = 0; v < 2; ++v) sums[2 * r + v] =
-            _mm256_fmadd_ps(value, weight[v], sums[2 * r + v]);
+sw_plan SW_PLAN(const sw_float_conv_params *p) {
+  if (p->weight.element_bytes != 1 || p->weight.shape.at[4] != FLOAT_BLOCK)
+    return sw_decline();
+  const integer_layer l = integer_layer_of(p);
+  const int64_t steps = l.a.runs.steps * (HAS_VNNI ? 1 : 3) + 12;
+  const sw_plan plan = {sw_grid_items(float_grid(p, l.a.count)),
+                        sw_elements(&p->out) * steps / (3 * LANES), l.bytes};
+  return l.s.depthwise ? sw_decline() : plan;
+}
+
+/* The panels, and then each filter's sum, with room for a last whole vector. */
+int64_t SW_CACHE(const sw_float_conv_params *p, void *memory) {
+  const integer_layer l = integer_layer_of(p);
+  const int64_t panels_bytes = sw_pack_panels(&l.p, memory),
+                bytes = 4LL * (l.s.out_channels + LANES);
+  if (!memory)
+    return panels_bytes + bytes;
+  int32_t *const totals = memset((char *)memory + panels_bytes, 0, (size_t)bytes);
+  for (int32_t group = 0; group < l.s.groups; ++group)
+    for (int32_t first = 0; first < l.s.group_out; first += PANEL) {
+      const sw_filters f = sw_filters_of(&l.p, &l.s, group, first, PANEL);
+      for (int32_t k = 0; k < l.p.run; ++k) {
+        sw_column column;
+        sw_read_column(&f, k, &column);
+        for (int32_t i = 0; i < f.count; ++i)
+          totals[f.first + i] += column.at[i];
       }
     }
-    packed += 32;
-  } while ((offset += 4) != 4 * (ptrdiff_t)j->chunks);
-  /* Without this, GCC keeps a second copy of each sum through the loop, and spills. */
-  UNROLLED for (int i = 0; i < 2 * rows * quantized; ++i) __asm__("" : "+x"(exact[i]));
-  UNROLLED for (int r = 0; r < rows; ++r) {
-    float partial[FLOAT_BLOCK], *out = j->out + (ptrdiff_t)(first + r) * j->pitch;
-    UNROLLED for (int v = 0; v < 2; ++v) {
-      __m256 result = sums[2 * r + v];
-      if (quantized) {
-        const __m256 scale = _mm256_mul_ps(_mm256_set1_ps(j->row_scales[first + r]), j->scales[v]);
-        result =
-            _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(exact[2 * r + v]), scale), j->bias[v]);
-      }
-      _mm256_storeu_ps((j->channels == FLOAT_BLOCK ? out : partial) + 8 * v, result);
+  return panels_bytes + bytes;
+}
+
+/* A row's values are `scale` times its bytes plus `offset`. */
+typedef struct {
+  float scale;
+  int32_t offset;
+} row_scale;
+
+/* It passes over a NaN. */
+SW_INLINE sw_row_range range_of(const float *row, int32_t length) {
+  floats least[2] = {floats_splat(0), floats_splat(0)}, most[2] = {least[0], least[0]};
+  for (; length >= 2 * LANES; length -= 2 * LANES)
+    UNROLLED for (int k = 0; k < 2; ++k, row += LANES) {
+      const floats values = floats_load(row);
+      least[k] = floats_min(values, least[k]), most[k] = floats_max(values, most[k]);
     }
-    for (int32_t c = 0; j->channels < FLOAT_BLOCK && c < j->channels; ++c)
-      out[c] = partial[c];
+  FLOATS_FOR_EACH(length, {
+    const floats values = floats_load_some(row + i, n, 0);
+    least[0] = floats_min(values, least[0]), most[0] = floats_max(values, most[0]);
+  });
+  return sw_row_range_of(-floats_largest(-floats_min(least[0], least[1])),
+                         floats_largest(floats_max(most[0], most[1])));
+}
+
+/* Only the lower half of each is kept, which for a NaN is 0. */
+SW_INLINE sw_vector steps_of(floats values, floats reciprocal) {
+  return VEC(madd_epi16)(VEC(cvtps_epi32)(values * reciprocal), sw_splat(1));
+}
+
+/* It writes whole vectors of values. */
+SW_INLINE row_scale quantize_row(const float *row, int32_t length, sw_row_range range, char *to) {
+  /* A row that is not finite has a NaN scale, and may have no least step. */
+  const row_scale result = {range.scale, (range.low >= -255.0f ? (int32_t)range.low : 0) + 128};
+  const floats reciprocal = floats_splat(range.reciprocal);
+  const sw_bounds bounds = sw_bounds_of(-result.offset, INT8_MIN, INT8_MAX);
+  const sw_vector flip = VEC(set1_epi8)((char)(HAS_VNNI ? RAISED : 0));
+  for (; length >= 4 * LANES; length -= 4 * LANES, row += 4 * LANES, to += 4 * LANES) {
+    sw_vector steps[4];
+    UNROLLED for (int k = 0; k < 4; ++k) steps[k] =
+        steps_of(floats_load(row + k * LANES), reciprocal);
+    sw_store(to, sw_narrow_4(steps[0], steps[1], steps[2], steps[3], &bounds, 0) ^ flip);
+  }
+  FLOATS_FOR_EACH(length, {
+    const sw_vector steps = steps_of(floats_load_some(row + i, n, 0), reciprocal);
+    sw_store_part(to + i, sw_narrow_4(steps, steps, steps, steps, &bounds, 0) ^ flip, 0, 4);
+  });
+  return result;
+}
+
+typedef struct {
+  const sw_float_conv_params *p;
+  const int32_t *totals;
+  row_scale rows[FLOAT_BAND_ROWS];
+  /* The band's first row, and the channels of the panel in hand. */
+  int32_t top, channel, channels;
+} job;
+
+static void quantize_band(job *j, const sw_conv_params *conv, const sw_conv_shape *s, int32_t group,
+                          int32_t rows, const integer_layer *l, char *scratch) {
+  const int32_t length = l->p.run;
+  if (sw_rows_are_given(s)) {
+    const float *row = (const float *)conv->x.data + j->top * s->in_channels + group * length;
+    /* A range is found a row ahead, so that its divisions overlap other work. */
+    sw_row_range next = range_of(row, length);
+    for (int32_t r = 0; r < rows; ++r, row += s->in_channels) {
+      const sw_row_range range = next;
+      if (r + 1 < rows)
+        next = range_of(row + s->in_channels, length);
+      j->rows[r] = quantize_row(row, length, range, scratch + r * l->pitch);
+    }
+    return;
+  }
+  float *const patch = (float *)(scratch + l->patch_at);
+  for (int32_t r = 0; r < rows; ++r) {
+    sw_conv_gather(conv, s, j->top + r, group, (char *)patch);
+    j->rows[r] = quantize_row(patch, length, range_of(patch, length), scratch + r * l->pitch);
   }
 }
 
-SW_INLINE void tiles(const job *j, int32_t count, int quantized) {
-#define TILE(first, rows) tile(j, first, rows, quantized)
-  SW_FOR_EACH_TILE(count, TILE);
+/* With the portable kernel's roundings. */
+SW_INLINE void store_block(const job *j, const float_results *to, const sw_vector *sums,
+                           const row_scale *rows, int32_t count, int activation) {
+  const ptrdiff_t pitch = to->channels > 2 * LANES ? 4 : sw_ceil_div(to->channels, LANES);
+  const float *const scales = (const float *)j->p->scales.data + j->channel;
+  const float *const biases = (const float *)j->p->bias.data + j->channel;
+  FLOATS_FOR_EACH(to->channels, {
+    const floats scale = floats_load_some(scales + i, n, 0),
+                 bias = floats_load_some(biases + i, n, 0);
+    const sw_vector total = sw_load(j->totals + j->channel + i), *own = sums + i / LANES;
+    for (ptrdiff_t r = 0; r < count; ++r) {
+      const sw_vector exact =
+          VEC(add_epi32)(own[r * pitch], VEC(mullo_epi32)(sw_splat(rows[r].offset), total));
+      const floats value = VEC(cvtepi32_ps)(exact) * (floats_splat(rows[r].scale) * scale) + bias;
+      store_result(to, r * to->pitch + i, value, n, activation, PANEL);
+    }
+  });
 }
 
-static __attribute__((noinline)) void int8_tiles(const job *j, int32_t count) {
-  tiles(j, count, 1);
-}
-static __attribute__((noinline)) void half_tiles(const job *j, int32_t count) {
-  tiles(j, count, 0);
+static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
+                         int32_t count) {
+  const job *j = layer;
+  const float_results to = results_at(j->p, j->top + done, j->channel, j->channels);
+  (void)panel;
+#define STORE(activation) store_block(j, &to, sums, j->rows + done, count, activation)
+  WITH_ACTIVATION(to, STORE);
 }
 
-void sw_float_conv_avx2(const sw_float_conv_params *p, int32_t begin, int32_t end, void *scratch) {
+void SW_KERNEL(const sw_float_conv_params *p, const void *cached, int32_t begin, int32_t end,
+               void *memory) {
   const sw_conv_params conv = sw_float_geometry(p);
   const sw_conv_shape s = sw_float_shape_of(&conv);
-  float row_scales[FLOAT_BAND_ROWS];
-  job j = {.row_scales = row_scales,
-           .row_bytes = row_bytes(p),
-           .chunks = s.chunks,
-           .pitch = s.out_channels};
-  char *band = (char *)scratch + 2 * j.row_bytes;
-  j.rows = band;
+  const integer_layer l = integer_layer_of(p);
+  const char *const panels = cached;
+  char *const scratch = memory;
+  int32_t offsets[FLOAT_BAND_ROWS], run = 0;
+  const sw_band band = {
+      l.a, scratch, scratch + l.shuffled_at, offsets, (int32_t *)(scratch + l.steps_at), &run};
+  for (int32_t r = 0; r < FLOAT_BAND_ROWS; ++r)
+    offsets[r] = r * (int32_t)l.pitch;
+  for (int32_t step = 0, count = l.a.runs.steps; step < count; ++step)
+    band.steps[step] = 4 * step;
+  job j;
+  j.p = p, j.totals = (const int32_t *)(panels + l.a.bytes * s.groups * l.a.count);
   while (begin < end) {
-    const int32_t group = begin / s.blocks % s.groups,
-                  top = begin / s.blocks / s.groups * FLOAT_BAND_ROWS;
-    const int32_t rows = sw_min(FLOAT_BAND_ROWS, pixels(p) - top);
-    for (int32_t r = 0; r < rows; ++r) {
-      sw_conv_gather(&conv, &s, top + r, group, is_quantized(p) ? scratch : band + r * j.row_bytes);
-      if (is_quantized(p))
-        row_scales[r] =
-            quantize_row(scratch, s.taps * s.group_in, (int16_t *)(band + r * j.row_bytes)).scale;
-    }
-    for (int32_t block = begin % s.blocks; block < s.blocks && begin < end; ++block, ++begin) {
-      const int32_t first = group * s.group_out + block * FLOAT_BLOCK;
-      j.channels = sw_min(FLOAT_BLOCK, s.group_out - block * FLOAT_BLOCK);
-      j.weight =
-          (const char *)p->weight.data + (ptrdiff_t)(group * s.blocks + block) * s.chunks * 32;
-      j.out = (float *)p->out.data + top * s.out_channels + first;
-      load_block((const float *)p->bias.data + first, j.channels, j.bias);
-      if (is_quantized(p))
-        load_block((const float *)p->scales.data + first, j.channels, j.scales);
-      (is_quantized(p) ? int8_tiles : half_tiles)(&j, rows);
-      for (int32_t r = 0; r < rows; ++r)
-        sw_float_finish(p, (top + r) * s.out_channels + first, j.channels);
+    sw_part part = sw_next_part(float_grid(p, l.a.count), &begin, end);
+    for (int32_t rows; part.row < part.row_end; part.row += rows) {
+      rows = sw_band_rows(&part, row_count(p), FLOAT_BAND_ROWS), j.top = part.row;
+      for (int32_t i = part.panel; i < part.panel_end; ++i) {
+        const int32_t group = i / l.a.count, first = i % l.a.count * PANEL;
+        if (i == part.panel || first == 0)
+          quantize_band(&j, &conv, &s, group, rows, &l, scratch);
+        j.channel = group * s.group_out + first, j.channels = sw_min(PANEL, s.group_out - first);
+        run_panel(&band, (const sw_panel *)(panels + i * l.a.bytes), rows, i + 1 == part.panel_end,
+                  &j);
+      }
     }
   }
 }

@@ -1,52 +1,61 @@
-/* What the x86 layers with float activations share. */
-#ifndef SW_AVX2_FLOAT_ROWS_H
-#define SW_AVX2_FLOAT_ROWS_H
+/* What the layers with float activations share. Each output pixel's patch is a row. */
+#ifndef SW_X86_FLOAT_ROWS_H
+#define SW_X86_FLOAT_ROWS_H
 
-#include "floats.h"
-#include "sw_float_conv.h"
+#include "floats/finish.h"
+#include "parts.h"
 
 #define FLOAT_BLOCK 16
-#define FLOAT_BAND_ROWS 72
+#define FLOAT_BAND_ROWS 120
+/* With fewer rows than this, threads divide the weights and each prepares every row. */
+#define LEAST_DIVIDED_ROWS 32
 
-static inline int is_quantized(const sw_float_conv_params *p) {
-  return p->weight.element_bytes == 1;
-}
-static inline int32_t pixels(const sw_float_conv_params *p) {
+static inline int32_t row_count(const sw_float_conv_params *p) {
   return sw_elements(&p->out) / sw_last_size(&p->out);
 }
 
-/* A multiple of 64 bytes, and an odd one, so that a tile's rows fall in different cache sets. */
-static inline int32_t row_bytes(const sw_float_conv_params *p) {
-  return (sw_ceil_div(4 * p->weight.shape.at[3], 64) | 1) * 64;
+/* An odd number of cache lines, so that a tile's rows fall in different sets. */
+static inline int64_t odd_lines(int64_t bytes) { return ((bytes + 63) / 64 | 1) * 64; }
+
+static inline sw_grid float_grid(const sw_float_conv_params *p, int32_t panels) {
+  const sw_grid grid = {row_count(p), p->groups * panels, row_count(p) < LEAST_DIVIDED_ROWS};
+  return grid;
 }
 
-static inline sw_row_range quantize_row(const float *row, int32_t length, int16_t *steps) {
-  __m256 least8 = _mm256_setzero_ps(), most8 = least8;
-  int32_t k = 0;
-  for (; length - k >= 8; k += 8)
-    least8 = _mm256_min_ps(_mm256_loadu_ps(row + k), least8),
-    most8 = _mm256_max_ps(_mm256_loadu_ps(row + k), most8);
-  float least = -sw_largest8(_mm256_sub_ps(_mm256_setzero_ps(), least8)), most = sw_largest8(most8);
-  for (; k < length; ++k)
-    least = row[k] < least ? row[k] : least, most = row[k] > most ? row[k] : most;
-  const sw_row_range range = sw_row_range_of(least, most);
-  for (k = 0; length - k >= 8; k += 8) {
-    const __m256 scaled = _mm256_mul_ps(_mm256_loadu_ps(row + k), _mm256_set1_ps(range.reciprocal));
-    const __m256 number = _mm256_and_ps(scaled, _mm256_cmp_ps(scaled, scaled, _CMP_ORD_Q));
-    const __m256i wide = _mm256_cvtps_epi32(_mm256_min_ps(
-        _mm256_max_ps(number, _mm256_set1_ps(range.low)), _mm256_set1_ps(range.high)));
-    sw_store16(steps + k,
-               _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+/* A panel's results for some rows. */
+typedef struct {
+  float *out;
+  const float *residual;
+  ptrdiff_t pitch;
+  int32_t channels, activation;
+} float_results;
+
+static inline float_results results_at(const sw_float_conv_params *p, int32_t row, int32_t channel,
+                                       int32_t channels) {
+  const int32_t pitch = sw_last_size(&p->out), at = row * pitch + channel;
+  const float_results results = {(float *)p->out.data + at,
+                                 p->residual.data ? (const float *)p->residual.data + at : NULL,
+                                 pitch, channels, p->activation};
+  return results;
+}
+
+/* Stores `n` channels, `at` floats from the first result. It prefetches those `ahead` of them. */
+FLOAT_INLINE void store_result(const float_results *to, ptrdiff_t at, floats value, int32_t n,
+                               int activation, ptrdiff_t ahead) {
+  if (activation)
+    value = floats_activate(value, activation);
+  if (to->residual) {
+    value += floats_load_some(to->residual + at, n, 0);
+    __builtin_prefetch((const void *)((uintptr_t)(to->residual + at) + 4 * ahead), 0, 2);
   }
-  for (; k < length; ++k)
-    steps[k] = sw_row_steps(row[k], &range);
-  return range;
+  floats_store_some(to->out + at, value, n);
+  __builtin_prefetch((const void *)((uintptr_t)(to->out + at) + 4 * ahead), 0, 2);
 }
 
-static inline void load_block(const float *values, int32_t count, __m256 *vectors) {
-  float whole[FLOAT_BLOCK] = {0};
-  memcpy(whole, values, 4 * (size_t)count);
-  vectors[0] = _mm256_loadu_ps(whole), vectors[1] = _mm256_loadu_ps(whole + 8);
-}
+/* Calls `store(activation)`, with a constant for the usual ones. */
+#define WITH_ACTIVATION(to, store)                                                                 \
+  ((to).activation == 0         ? store(0)                                                         \
+   : (to).activation == SW_GELU ? store(SW_GELU)                                                   \
+                                : store((to).activation))
 
 #endif

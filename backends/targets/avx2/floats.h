@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-#include "vectors.h"
+#include "pieces.h"
 
 /* What floats_ymm.h and floats_zmm.h have in common. */
 #define FLOAT_SQUARE 8

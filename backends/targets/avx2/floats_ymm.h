@@ -14,6 +14,11 @@ FLOAT_INLINE floats floats_splat(float value) { return _mm256_set1_ps(value); }
 FLOAT_INLINE floats floats_load(const float *from) { return _mm256_loadu_ps(from); }
 FLOAT_INLINE void floats_store(float *to, floats v) { _mm256_storeu_ps(to, v); }
 
+/* For float_conv_half.c. */
+FLOAT_INLINE floats floats_load_halves(const uint16_t *from) {
+  return _mm256_cvtph_ps(sw_load16(from));
+}
+
 FLOAT_INLINE floats floats_load_few(const float *from, int32_t count, float fill) {
   const __m256i lanes =
       _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

@@ -14,6 +14,10 @@ FLOAT_INLINE floats floats_splat(float value) { return _mm512_set1_ps(value); }
 FLOAT_INLINE floats floats_load(const float *from) { return _mm512_loadu_ps(from); }
 FLOAT_INLINE void floats_store(float *to, floats v) { _mm512_storeu_ps(to, v); }
 
+FLOAT_INLINE floats floats_load_halves(const uint16_t *from) {
+  return _mm512_cvtph_ps(sw_load32(from));
+}
+
 FLOAT_INLINE floats floats_load_few(const float *from, int32_t count, float fill) {
   return _mm512_mask_loadu_ps(floats_splat(fill), (uint16_t)((1u << count) - 1), from);
 }

@@ -57,7 +57,8 @@ static inline sw_panels sw_panels_of(const sw_conv_params *p, const sw_conv_shap
 }
 
 static inline void start_panel(const sw_filters *f, sw_form form, sw_panel *panel) {
-  sw_pack_output(f, &panel->output);
+  if (f->p->multiplier.data)
+    sw_pack_output(f, &panel->output);
   panel->vectors = sw_ceil_div(f->count, LANES), panel->step_count = panel->piece_count = 0;
   for (int32_t v = 0; v < panel->vectors; ++v)
     sw_pack_bias(f, v * LANES, form, panel->bias + v * sw_bias_vectors(form));

@@ -3,7 +3,7 @@
 import math
 
 from stagewise.backends.support.alignment import round_up
-from stagewise.backends.targets.avx2 import layers
+from stagewise.backends.targets.avx2 import floats, layers
 from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
 from stagewise.backends.targets.calls import (
     any_int8,
@@ -18,7 +18,6 @@ from stagewise.backends.targets.declaration import (
     Layout,
     smallest_block,
 )
-from stagewise.backends.targets.floats import float_kernels
 from stagewise.backends.targets.recurrent import gates_bytes
 
 #: The kernels rearrange any layout, so this one only has to be compact.
@@ -33,22 +32,10 @@ def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _row_bytes(steps: int) -> int:
-    return (_ceil_div(4 * steps, 64) | 1) * 64
-
-
 def _matmul(arguments: Arguments) -> int | None:
     (rows, depth), columns = arguments["a"].shape[-2:], arguments["b"].shape[-1]
     size = 2 * round_up(depth, 2) * (round_up(columns, C.COLUMNS) + 2)
     return size if rows > 1 and depth else None
-
-
-def _float_convolution(arguments: Arguments) -> int | None:
-    weight, pixels = arguments["weight"], math.prod(arguments["out"].shape[:-1])
-    chunks, block, depth = weight.shape[3:]
-    if block != C.FLOAT_BLOCK or depth * weight.dtype.itemsize != 2:
-        return None
-    return int(min(pixels, C.FLOAT_BAND_ROWS) + 2) * _row_bytes(chunks)
 
 
 def _pool(arguments: Arguments) -> int | None:
@@ -83,6 +70,7 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
     """Those that are built for each set."""
     return (
         *layers.kernels(x86),
+        *floats.kernels(x86),
         x86.kernel("quantize", "quantize.c", lambda _, call: any_int8({"out": call["out"]})),
     )
 
@@ -99,7 +87,5 @@ SHARED = (
     Kernel("permute", FOLDER / "permute.c", _transpose),
     Kernel("recurrent", FOLDER / "recurrent.c", _recurrent, wide_weights=True),
     Kernel("dequantize", FOLDER / "dequantize.c", lambda call: any_int8({"x": call["x"]})),
-    Kernel("float_conv", FOLDER / "float_conv.c", _float_convolution),
     Kernel("float_recurrent", FOLDER / "float_recurrent.c", _gates),
-    *float_kernels(FOLDER / "floats_ymm.h", "avx2", lanes=8),
 )

@@ -9,16 +9,6 @@ SW_FOLDED int32_t sw_float_rows(const sw_float_conv_params *p) {
   return sw_product(&p->out.shape, 0, p->out.shape.count - 1);
 }
 
-SW_FOLDED int is_pointwise(const sw_conv_axis *axis) {
-  return axis->taps == 1 && axis->stride == 1 && axis->input_dilation == 1 && axis->before == 0 &&
-         axis->in == axis->out;
-}
-
-/* Whether each pixel's patch is that pixel of the input. */
-SW_FOLDED int sw_rows_are_given(const sw_conv_shape *s) {
-  return is_pointwise(&s->d) && is_pointwise(&s->h) && is_pointwise(&s->w);
-}
-
 /* For a few. It is not a call, which would have a tile spill its sums. */
 SW_FOLDED void sw_copy_floats(float *to, const float *from, int32_t count) {
   SW_NOT_UNROLLED for (int32_t i = 0; i < count; ++i) {

@@ -1,0 +1,98 @@
+/* Runs a panel of a dense layer over a band of its input, a block of pixels at a time.
+ *
+ * The including file defines `TAKES_INT16` first, and `finish_block` after. */
+#ifndef SW_X86_BLOCKS_H
+#define SW_X86_BLOCKS_H
+
+#include "panels.h"
+
+/* Between output stages, in tiles. */
+#define BLOCK_TILES 8
+/* Shuffled values should stay in the first-level cache too. */
+#define SHUFFLED_BYTES 8192
+
+/* The tables have offsets in bytes. */
+typedef struct {
+  sw_panels a;
+  char *values, *shuffled;
+  int32_t *pixels, *steps, *runs;
+} sw_band;
+
+static inline int64_t sw_shuffled_bytes(const sw_panels *a) {
+  return a->most_pieces ? SHUFFLED_BYTES + (int64_t)MOST_TILE_ROWS * VECTOR_BYTES * a->most_pieces
+                        : 0;
+}
+
+/* Makes results of the sums of `count` pixels, which follow the band's first `done`. */
+static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
+                         int32_t count);
+
+typedef void tiles_function(sw_tiling *t, int32_t count);
+
+#define TILES(form, vectors)                                                                       \
+  static void tiles_##form##_##vectors(sw_tiling *shared, int32_t count) {                         \
+    sw_tiling t = *shared;                                                                         \
+    t.row_pitch = vectors == 3 ? 4 : vectors, t.vector_pitch = 1;                                  \
+    if (vectors * (form == SPLIT ? 2 : 1) <= PANEL_VECTORS && (form != MASKED || !HAS_VNNI) &&     \
+        (TAKES_INT16 || form == QUADS || form == MASKED))                                          \
+      sw_tiles(&t, count, vectors, form, DENSE);                                                   \
+    shared->ahead = t.ahead;                                                                       \
+  }
+TILES(PAIRS, 1)
+TILES(PAIRS, 2)
+TILES(PAIRS, 3) TILES(PAIRS, 4) TILES(QUADS, 1) TILES(QUADS, 2) TILES(QUADS, 3) TILES(QUADS, 4)
+    TILES(SPLIT, 1) TILES(SPLIT, 2) TILES(MASKED, 1) TILES(MASKED, 2)
+
+        static tiles_function *const TILES_OF[][4] = {
+            [PAIRS] = {tiles_PAIRS_1, tiles_PAIRS_2, tiles_PAIRS_3, tiles_PAIRS_4},
+            [SPLIT] = {tiles_SPLIT_1, tiles_SPLIT_2},
+            [QUADS] = {tiles_QUADS_1, tiles_QUADS_2, tiles_QUADS_3, tiles_QUADS_4},
+            [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
+
+/* Some pixels' values in the order of a matched panel, with each pixel's pieces side by side. */
+static void shuffle(const sw_band *j, const sw_panel *panel, const int32_t *pixels, int32_t count) {
+  const sw_piece *const pieces = (const sw_piece *)((const char *)panel + j->a.pieces_at);
+  const ptrdiff_t pitch = panel->piece_count;
+  for (ptrdiff_t i = 0; i < pitch; ++i) {
+    const sw_vector order = pieces[i].order, flips = pieces[i].flips;
+    const char *const x = j->values + j->runs[pieces[i].run] + pieces[i].offset;
+    sw_vector *to = (sw_vector *)j->shuffled + i;
+    _Pragma("GCC unroll 5") for (int32_t r = 0; r < count; ++r, to += pitch) *to =
+        VEC(shuffle_epi8)(sw_load(x + pixels[r]), order) ^ flips;
+  }
+}
+
+/* One panel over the `total` pixels of a band. */
+static void run_panel(const sw_band *j, const sw_panel *panel, int32_t total, int is_last,
+                      const void *layer) {
+  const int is_matched = !HAS_VNNI && panel->piece_count;
+  const sw_form form = is_matched ? QUADS : j->a.form;
+  const int32_t rows = sw_tile_rows(form, panel->vectors);
+  int32_t block = BLOCK_TILES * rows, shuffled_rows[BLOCK_TILES * MOST_TILE_ROWS];
+  sw_vector sums[BLOCK_TILES * (PANEL_VECTORS * 6) + OUTPUT_SLACK];
+  sw_tiling t = {
+      j->values,        NULL, j->steps, panel->step_count, panel->bias, panel->weights, sums, 0, 0,
+      (uintptr_t)panel, 0};
+  if (!is_last) {
+    t.ahead += (uintptr_t)j->a.bytes;
+    t.ahead_bytes = (uintptr_t)sw_min(
+        64, sw_ceil_div(panel->vectors * sw_step_vectors(form) * VECTOR_BYTES * rows, total));
+  }
+  if (is_matched) {
+    const int32_t pitch = panel->piece_count * VECTOR_BYTES;
+    block = rows * sw_min(BLOCK_TILES, 1 + SHUFFLED_BYTES / pitch / rows);
+    for (int32_t r = 0; r < block; ++r)
+      shuffled_rows[r] = r * pitch;
+    t.x = j->shuffled, t.steps = (const int32_t *)((const char *)panel + j->a.steps_at);
+  }
+  for (int32_t done = 0; done < total; done += block) {
+    const int32_t count = sw_min(total - done, block);
+    if (is_matched)
+      shuffle(j, panel, j->pixels + done, count);
+    t.rows = is_matched ? shuffled_rows : j->pixels + done;
+    TILES_OF[form][panel->vectors - 1](&t, count);
+    finish_block(layer, panel, sums, done, count);
+  }
+}
+
+#endif

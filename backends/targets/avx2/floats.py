@@ -1,0 +1,49 @@
+"""The kernels whose activations stay float: the calls that each takes, and its scratch."""
+
+import math
+
+from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.arithmetic import INT32_MAX
+from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
+from stagewise.backends.targets.declaration import Arguments, Kernel
+from stagewise.backends.targets.floats import float_kernels
+
+
+def _odd_lines(size: int) -> int:
+    return (round_up(size, 64) // 64 | 1) * 64
+
+
+def _band(arguments: Arguments) -> tuple[int, int]:
+    """Its most rows, and the values in each."""
+    length = math.prod(arguments["kernel"]) * arguments["x"].shape[-1] // arguments["groups"]
+    return min(math.prod(arguments["out"].shape[:-1]), C.FLOAT_BAND_ROWS), length
+
+
+def _dynamic(x86: Set, arguments: Arguments) -> int | None:
+    weight, (rows, length) = arguments["weight"], _band(arguments)
+    if weight.dtype.itemsize != 1 or weight.shape[4] != C.FLOAT_BLOCK:
+        return None
+    if length == 1 < arguments["groups"] == arguments["out"].shape[-1]:
+        return None
+    size = rows * _odd_lines(length) + round_up(4 * length, 64) + round_up(length, 4)
+    if not x86.has_vnni and length >= C.WINDOW:
+        size += C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * round_up(length, x86.vector_bytes)
+    return int(size)
+
+
+def _half(arguments: Arguments) -> int | None:
+    weight, (rows, length) = arguments["weight"], _band(arguments)
+    size = rows * _odd_lines(4 * length)
+    takes = (weight.dtype.itemsize, *weight.shape[4:]) == (2, C.FLOAT_BLOCK, 1)
+    return size if takes and size <= INT32_MAX else None
+
+
+def kernels(x86: Set) -> tuple[Kernel, ...]:
+    """Only the products of bytes differ between two sets of one width."""
+    name, header = ("avx2", "floats_ymm.h") if x86.lanes == 8 else ("avx512", "floats_zmm.h")
+    half = {"symbol": f"sw_float_conv_half_{name}", "primitives": FOLDER / header}
+    return (
+        x86.kernel("float_conv", "float_conv.c", _dynamic, caches=True),
+        Kernel("float_conv", FOLDER / "float_conv_half.c", _half, **half),
+        *float_kernels(FOLDER / header, name, x86.lanes),
+    )
