@@ -211,9 +211,7 @@ void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32
 
 sw_plan SW_PLAN(const sw_conv_params *p) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
-  if (p->kernel.count != 2 || s->h.taps != 3 || s->w.taps != 3 || s->h.stride != 1 ||
-      s->w.stride != 1 || s->h.dilation != 1 || s->w.dilation != 1 || p->groups != 1 ||
-      sw_is_wide(&p->x))
+  if (!sw_is_3x3(p, s) || s->h.stride != 1 || p->groups != 1)
     return sw_decline();
   const bands b = bands_of(s);
   if (b.bytes > INT32_MAX)

@@ -47,6 +47,12 @@ static inline void sw_read_column(const sw_filters *f, int32_t index, sw_column 
     column->at[i] = (int16_t)(sw_get(weights, f->starts[i]) ^ flip);
 }
 
+/* int8 values, and a filter that has no gaps and one stride. */
+static inline int sw_is_3x3(const sw_conv_params *p, const sw_conv_shape *s) {
+  return p->kernel.count == 2 && s->h.taps == 3 && s->w.taps == 3 && s->h.dilation == 1 &&
+         s->w.dilation == 1 && s->h.stride == s->w.stride && !sw_is_wide(&p->x);
+}
+
 /* The form of a layer that reads its values as they come. */
 static inline sw_form sw_form_of(const sw_conv_params *p) {
   return sw_is_wide(&p->weight) ? SPLIT : sw_is_wide(&p->x) ? PAIRS : HAS_VNNI ? QUADS : MASKED;

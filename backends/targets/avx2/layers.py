@@ -3,7 +3,7 @@
 import math
 
 from stagewise.backends.support.alignment import round_up
-from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
+from stagewise.backends.targets.avx2.sets import AVX2, FOLDER, C, Set
 from stagewise.backends.targets.calls import Axis, conv_axes, is_depthwise, is_int8
 from stagewise.backends.targets.declaration import Arguments, Kernel, read_constants
 
@@ -61,9 +61,24 @@ def _depthwise(x86: Set, arguments: Arguments) -> int | None:
     return int(sum(round_up(each, 64) for each in parts) + 4 * tables)
 
 
-def _winograd(x86: Set, arguments: Arguments) -> int | None:
+def _is_3x3(arguments: Arguments, stride: int) -> bool:
     window = [list(arguments[name]) for name in ("kernel", "stride", "dilation")]
-    if window != [[3, 3], [1, 1], [1, 1]] or arguments["groups"] > 1 or not is_int8(arguments):
+    return window == [[3, 3], [stride, stride], [1, 1]] and is_int8(arguments)
+
+
+def _sliding(x86: Set, arguments: Arguments) -> int | None:
+    channels, (_, h, w) = arguments["x"].shape[-1], conv_axes(arguments)
+    is_taken = is_depthwise(arguments) and h.stride <= 2 and _is_3x3(arguments, h.stride)
+    if not is_taken or channels < C.SLIDING_CHANNELS:
+        return None
+    row = w.reach(w.out) * channels
+    rows = min(max(C.SLIDING_BYTES // (row * h.stride), 4), h.out)
+    sums = 64 * (C.SLIDING_PIXELS + max(w.out, rows) + C.OUTPUT_SLACK)
+    return int(sums + round_up(4 * rows * w.out, 64) + row * h.reach(rows) + C.BAND_SLACK)
+
+
+def _winograd(x86: Set, arguments: Arguments) -> int | None:
+    if not _is_3x3(arguments, 1) or arguments["groups"] > 1:
         return None
     _, h, w = conv_axes(arguments)
     channels, filters = arguments["x"].shape[-1], arguments["out"].shape[-1]
@@ -92,7 +107,9 @@ def _one_row(x86: Set, arguments: Arguments) -> int | None:
 
 
 def kernels(x86: Set) -> tuple[Kernel, ...]:
+    sliding = x86.kernel("conv", "conv_sliding.c", _sliding, caches=True)
     return (
+        *([sliding] if x86 is AVX2 else []),
         x86.kernel("conv", "conv_depthwise.c", _depthwise, caches=True, wide_weights=True),
         x86.kernel("conv", "conv_winograd.c", _winograd, caches=True),
         x86.kernel("conv", "conv.c", _dense, caches=True, wide_weights=True),

@@ -56,9 +56,9 @@ SW_INLINE void step(sw_vector *sums, sw_vector x, const sw_vector *weights, int 
     __builtin_prefetch((const void *)((uintptr_t)(weights + v / 2 * 2) + 1024));
     sums[v] =
         (sw_vector)(HAS_VNNI    ? sw_dot_quads(before, x ^ VEC(set1_epi8)(INT8_MIN), weight)
-                     : has_least ? sw_dot_quads(before, VEC(abs_epi8)(weight),
-                                                x ^ (sw_vector)((sw_lanes8)weight < 0))
-                                 : sw_dot_quads(before, VEC(abs_epi8)(x), sw_with_sign(weight, x)));
+                    : has_least ? sw_dot_quads(before, VEC(abs_epi8)(weight),
+                                               x ^ (sw_vector)((sw_lanes8)weight < 0))
+                                : sw_dot_quads(before, VEC(abs_epi8)(x), sw_with_sign(weight, x)));
   }
 }
 

@@ -25,12 +25,14 @@ typedef struct {
   struct {
     sw_vector multiplier, shift;
   } factors[4];
+  /* For int8 results: where each four bytes lie after packing. */
+  sw_vector order;
 } sw_output;
 
 static inline void sw_pack_output(const sw_filters *f, sw_output *o) {
   const sw_conv_params *p = f->p;
   o->channels = f->count, o->vectors = f->count > 2 * LANES ? 4 : sw_ceil_div(f->count, LANES);
-  o->is_quick = !sw_is_wide(&p->out);
+  o->is_quick = !sw_is_wide(&p->out), o->order = sw_packed_order();
   for (int v = 0; v < 4; ++v) {
     int32_t multipliers[LANES], shifts[LANES];
     for (int32_t i = 0; i < LANES; ++i) {
@@ -46,10 +48,11 @@ static inline void sw_pack_output(const sw_filters *f, sw_output *o) {
   }
 }
 
-/* Four vectors of sums as bytes. The rounding falls within each product's upper half, and can wait
- * until the values are int16. */
+/* Four vectors of sums as bytes. Where every shift is at least 2, the rounding falls within each
+ * product's upper half, and can wait until the values are int16. */
 SW_INLINE sw_vector narrow_quickly(const sw_vector *sums, const sw_factors *f,
-                                   const sw_bounds *bounds, int vectors, int clamps) {
+                                   const sw_bounds *bounds, sw_vector order, int vectors,
+                                   int clamps) {
   sw_vector doubled[4], halves[2];
   UNROLLED for (int k = 0; k < 4; ++k) {
     const sw_factors *own = &f[k % vectors];
@@ -60,13 +63,14 @@ SW_INLINE sw_vector narrow_quickly(const sw_vector *sums, const sw_factors *f,
   UNROLLED for (int k = 0; k < 2; ++k) halves[k] = VEC(srai_epi16)(
       VEC(adds_epi16)(VEC(packs_epi32)(doubled[2 * k], doubled[2 * k + 1]), bounds->zero_point), 1);
   const sw_vector bytes = VEC(packs_epi16)(halves[0], halves[1]);
-  return sw_in_order(clamps ? sw_clamp_bytes(bytes, bounds) : bytes, 1);
+  return sw_permute(sw_mend_order(clamps ? sw_clamp_bytes(bytes, bounds) : bytes), order);
 }
 
 /* Stores whole sets of four vectors, if the channels fill theirs. The rest it leaves packed at the
  * start of `sums`. Returns the pixels that it stored. */
 SW_INLINE int32_t finish_quickly(const sw_range *r, const sw_output *o, sw_vector *sums,
                                  const int32_t *places, int32_t count, char *out, int vectors) {
+  const sw_vector order = o->order;
   /* Twice the zero point, and the half that rounds. */
   const sw_bounds bounds = sw_bounds_of(2 * r->zero_point + 1, r->low, r->high);
   const int pixels = 4 / vectors;
@@ -78,7 +82,7 @@ SW_INLINE int32_t finish_quickly(const sw_range *r, const sw_output *o, sw_vecto
   ptrdiff_t i = 0;
 #define STORE_WHOLE(clamps)                                                                        \
   for (; i < whole; i += pixels, next += 4) {                                                      \
-    const sw_vector bytes = narrow_quickly(next, f, &bounds, vectors, clamps);                     \
+    const sw_vector bytes = narrow_quickly(next, f, &bounds, order, vectors, clamps);              \
     UNROLLED for (int k = 0; k < pixels; ++k)                                                      \
         sw_store_part(out + places[i + k], bytes, k, pixels);                                      \
   }
@@ -88,7 +92,7 @@ SW_INLINE int32_t finish_quickly(const sw_range *r, const sw_output *o, sw_vecto
   else
     STORE_WHOLE(1)
   for (; i < count; i += pixels, next += 4)
-    *sums++ = narrow_quickly(next, f, &bounds, vectors, 1);
+    *sums++ = narrow_quickly(next, f, &bounds, order, vectors, 1);
   return (int32_t)whole;
 }
 
@@ -107,7 +111,8 @@ static void finish_in_place(const sw_range *r, const sw_output *o, sw_vector *su
       sums[i / 2] = sw_narrow_2(steps[0], steps[1], low, high);
       sums[i / 2 + 1] = sw_narrow_2(steps[2], steps[3], low, high);
     } else {
-      sums[i / 4] = sw_narrow_4(steps[0], steps[1], steps[2], steps[3], &bounds, 1);
+      sums[i / 4] = sw_permute(
+          sw_mend_order(sw_pack_4(steps[0], steps[1], steps[2], steps[3], &bounds)), o->order);
     }
   }
 }

@@ -9,7 +9,8 @@
 #else
 /* Has a vector in a register here. */
 #define SW_KEEP(vector) __asm__ volatile("" : "+" REGISTER(vector))
-#define SW_UPDATE(sums, intrinsic, instruction, ...) __asm__ volatile(instruction : "+" REGISTER(sums) : __VA_ARGS__)
+#define SW_UPDATE(sums, intrinsic, instruction, ...)                                               \
+  __asm__ volatile(instruction : "+" REGISTER(sums) : __VA_ARGS__)
 #endif
 
 SW_INLINE sw_vector sw_add_to(sw_vector sums, sw_vector terms) {
@@ -31,7 +32,8 @@ SW_INLINE sw_vector sw_xor_with(sw_vector values, const sw_vector *mask) {
 /* Adds each lane's two products of int16. */
 SW_INLINE sw_vector sw_dot_pairs(sw_vector sums, sw_vector x, sw_vector weight) {
 #if HAS_VNNI
-  SW_UPDATE(sums, VNNI(dpwssd)(sums, x, weight), ENCODING "vpdpwssd %2, %1, %0", REGISTER(x), REGISTER(weight));
+  SW_UPDATE(sums, VNNI(dpwssd)(sums, x, weight), ENCODING "vpdpwssd %2, %1, %0", REGISTER(x),
+            REGISTER(weight));
   return sums;
 #else
   return sw_add_to(sums, VEC(madd_epi16)(x, weight));
@@ -41,7 +43,8 @@ SW_INLINE sw_vector sw_dot_pairs(sw_vector sums, sw_vector x, sw_vector weight) 
 /* Adds each lane's four products of bytes. Without VNNI, each two must add up to an int16. */
 SW_INLINE sw_vector sw_dot_quads(sw_vector sums, sw_vector unsigned_bytes, sw_vector signed_bytes) {
 #if HAS_VNNI
-  SW_UPDATE(sums, VNNI(dpbusd)(sums, unsigned_bytes, signed_bytes), ENCODING "vpdpbusd %2, %1, %0", REGISTER(unsigned_bytes), REGISTER(signed_bytes));
+  SW_UPDATE(sums, VNNI(dpbusd)(sums, unsigned_bytes, signed_bytes), ENCODING "vpdpbusd %2, %1, %0",
+            REGISTER(unsigned_bytes), REGISTER(signed_bytes));
   return sums;
 #else
   return sw_dot_pairs(sums, VEC(maddubs_epi16)(unsigned_bytes, signed_bytes), VEC(set1_epi16)(1));

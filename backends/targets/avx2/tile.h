@@ -78,7 +78,9 @@ typedef enum {
 } sw_reading;
 
 /* Over SPLIT, each vector of channels has two of `sums`. */
-SW_INLINE void sw_step(sw_vector sums[][4], const char *const *x, ptrdiff_t offset, const sw_vector *packed, int rows, int vectors, sw_form form, sw_reading reading) {
+SW_INLINE void sw_step(sw_vector sums[][4], const char *const *x, ptrdiff_t offset,
+                       const sw_vector *packed, int rows, int vectors, sw_form form,
+                       sw_reading reading) {
   sw_vector weights[4];
   UNROLLED for (int v = 0; v < vectors; ++v) weights[v] = packed[v * sw_step_vectors(form)];
   UNROLLED for (int r = 0; r < rows; ++r) {
@@ -100,7 +102,8 @@ SW_INLINE void sw_step(sw_vector sums[][4], const char *const *x, ptrdiff_t offs
   }
 }
 
-SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_form form, sw_reading reading) {
+SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_form form,
+                       sw_reading reading) {
   sw_vector sums[MOST_TILE_ROWS][4];
   const char *x[MOST_TILE_ROWS];
   const int parts = form == SPLIT ? 2 * vectors : vectors;
@@ -108,13 +111,14 @@ SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_fo
     x[r] = t->x + t->rows[first + r];
     /* Or compilers add the base in each step. */
     __asm__("" : "+r"(x[r]));
-    UNROLLED for (int v = 0; v < parts; ++v)
-      sums[r][v] = form == SPLIT ? sw_splat(0) : t->bias[v];
+    UNROLLED for (int v = 0; v < parts; ++v) sums[r][v] = form == SPLIT ? sw_splat(0) : t->bias[v];
   }
   const sw_vector *packed = t->weights;
   const ptrdiff_t count = t->step_count, pitch = vectors * sw_step_vectors(form);
   ptrdiff_t step = 0;
-#define SW_STEP(i) sw_step(sums, x, reading == CONTIGUOUS ? 4 * (step + i) : t->steps[step + i], packed + i * pitch, rows, vectors, form, reading)
+#define SW_STEP(i)                                                                                 \
+  sw_step(sums, x, 1 ? 4 * (step + i) : t->steps[step + i],                    \
+          packed + i * pitch, rows, vectors, form, reading)
   if (count % 2) {
     SW_STEP(0);
     step = 1, packed += pitch;
@@ -124,11 +128,13 @@ SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_fo
       __builtin_prefetch((const void *)(t->ahead += t->ahead_bytes), 0, 2);
     SW_STEP(0);
     SW_STEP(1);
+    __builtin_prefetch(x[rows-1] + 4*count + 4*rows*step);
   }
   sw_vector *const results = t->sums + first * t->row_pitch;
   UNROLLED for (int r = 0; r < rows; ++r) UNROLLED for (int v = 0; v < vectors; ++v)
-    results[r * t->row_pitch + v * t->vector_pitch] =
-        form == SPLIT ? sw_join_parts(sums[r][2 * v], sums[r][2 * v + 1], t->bias + 4 * v) : sums[r][v];
+      results[r * t->row_pitch + v * t->vector_pitch] =
+          form == SPLIT ? sw_join_parts(sums[r][2 * v], sums[r][2 * v + 1], t->bias + 4 * v)
+                        : sums[r][v];
 }
 
 /* Calls `tile(first, rows)` over `count` rows, with a constant `rows` of at most `most`. It avoids

@@ -113,18 +113,24 @@ SW_INLINE sw_vector sw_shuffle_bytes(sw_vector bytes, uint64_t first, uint64_t s
   return VEC(shuffle_epi8)(bytes, sw_load(indices));
 }
 
-/* Undoes the order in which packing four vectors leaves their bytes. */
-SW_INLINE sw_vector sw_in_order(sw_vector bytes, int rescaled) {
-  return sw_join_4(rescaled ? sw_shuffle_bytes(bytes, 0x0705060403010200, 0x0F0D0E0C0B090A08)
-                            : bytes);
+/* For bytes that come from `sw_rescale_lanes`. */
+SW_INLINE sw_vector sw_mend_order(sw_vector bytes) {
+  return sw_shuffle_bytes(bytes, 0x0705060403010200, 0x0F0D0E0C0B090A08);
 }
 
-/* `sw_saturate` of four vectors, as bytes. `rescaled` says they come from `sw_rescale_lanes`. */
-SW_INLINE sw_vector sw_narrow_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d,
-                                const sw_bounds *bounds, int rescaled) {
+/* `sw_saturate` of four vectors, as bytes in `sw_packed_order`. */
+SW_INLINE sw_vector sw_pack_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d,
+                              const sw_bounds *bounds) {
   const sw_vector ab = VEC(adds_epi16)(VEC(packs_epi32)(a, b), bounds->zero_point);
   const sw_vector cd = VEC(adds_epi16)(VEC(packs_epi32)(c, d), bounds->zero_point);
-  return sw_in_order(sw_clamp_bytes(VEC(packs_epi16)(ab, cd), bounds), rescaled);
+  return sw_clamp_bytes(VEC(packs_epi16)(ab, cd), bounds);
+}
+
+/* The same, in order. `rescaled` says that they come from `sw_rescale_lanes`. */
+SW_INLINE sw_vector sw_narrow_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d,
+                                const sw_bounds *bounds, int rescaled) {
+  const sw_vector bytes = sw_pack_4(a, b, c, d, bounds);
+  return sw_permute(rescaled ? sw_mend_order(bytes) : bytes, sw_packed_order());
 }
 
 /* Stores one vector so. */

@@ -38,10 +38,14 @@ SW_INLINE sw_vector sw_odd_lanes(const sw_vector *data) {
   return _mm256_castps_si256(_mm256_movehdup_ps(_mm256_load_ps((const float *)data)));
 }
 
-/* Packing works within each 128 bits. These put the values of four vectors, or of two, in order. */
-SW_INLINE sw_vector sw_join_4(sw_vector packed) {
-  return _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+SW_INLINE sw_vector sw_permute(sw_vector lanes, sw_vector order) {
+  return _mm256_permutevar8x32_epi32(lanes, order);
 }
+
+/* Packing works within each 128 bits. This permutes the bytes of four vectors into order. */
+SW_INLINE sw_vector sw_packed_order(void) { return _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7); }
+
+/* Puts the int16 of two packed vectors in order. */
 SW_INLINE sw_vector sw_join_2(sw_vector packed) {
   return _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
 }

@@ -35,16 +35,20 @@ SW_INLINE sw_vector sw_odd_lanes(const sw_vector *data) {
   return _mm512_castps_si512(_mm512_movehdup_ps(_mm512_load_ps((const float *)data)));
 }
 
-SW_INLINE sw_vector sw_join_4(sw_vector packed) {
-  return _mm512_permutexvar_epi32(
-      _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), packed);
+SW_INLINE sw_vector sw_permute(sw_vector lanes, sw_vector order) {
+  return _mm512_permutexvar_epi32(order, lanes);
 }
+
+SW_INLINE sw_vector sw_packed_order(void) {
+  return _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
+}
+
 SW_INLINE sw_vector sw_join_2(sw_vector packed) {
   return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed);
 }
 
 SW_INLINE sw_vector sw_before_unpacking(sw_vector values, int count) {
-  return count == 4 ? sw_join_4(values)
+  return count == 4 ? sw_permute(values, sw_packed_order())
                     : _mm512_permutexvar_epi64(_mm512_set_epi64(7, 3, 6, 2, 5, 1, 4, 0), values);
 }
 
