@@ -28,7 +28,7 @@ static inline const char *sw_input_plane(const sw_conv_params *p, const sw_conv_
 
 /* Padded rows from `top` on, of `width` pixels, with one group's channels XORed with `flip`. It
  * writes into the slack. */
-static __attribute__((noinline)) void sw_pad_rows(const sw_conv_params *p, const sw_conv_shape *s,
+static __attribute__((noinline, unused)) void sw_pad_rows(const sw_conv_params *p, const sw_conv_shape *s,
                                                   const char *plane, int32_t group, int32_t top,
                                                   int32_t rows, int32_t width, uint8_t flip,
                                                   char *to) {

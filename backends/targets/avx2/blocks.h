@@ -40,8 +40,9 @@ typedef void tiles_function(sw_tiling *t, int32_t count);
   }
 TILES(PAIRS, 1)
 TILES(PAIRS, 2)
-TILES(PAIRS, 3) TILES(PAIRS, 4) TILES(QUADS, 1) TILES(QUADS, 2) TILES(QUADS, 3) TILES(QUADS, 4)
-    TILES(SPLIT, 1) TILES(SPLIT, 2) TILES(MASKED, 1) TILES(MASKED, 2)
+TILES(PAIRS, 3)
+TILES(PAIRS, 4) TILES(QUADS, 1) TILES(QUADS, 2) TILES(QUADS, 3) TILES(QUADS, 4) TILES(SPLIT, 1)
+    TILES(SPLIT, 2) TILES(MASKED, 1) TILES(MASKED, 2)
 
         static tiles_function *const TILES_OF[][4] = {
             [PAIRS] = {tiles_PAIRS_1, tiles_PAIRS_2, tiles_PAIRS_3, tiles_PAIRS_4},

@@ -8,7 +8,7 @@
 
 /* What floats_ymm.h and floats_zmm.h have in common. */
 #define FLOAT_SQUARE 8
-#define FLOAT_UNROLLED _Pragma("GCC unroll 12")
+#define FLOAT_UNROLLED UNROLLED
 
 /* Eight entries of int8, fp16 or float32 weights. */
 SW_INLINE __m256 sw_weights8(const void *data, int32_t i, int bytes) {

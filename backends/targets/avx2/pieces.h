@@ -7,7 +7,13 @@
 #include "sw_math.h"
 
 #define SW_INLINE static inline __attribute__((always_inline))
+/* Given a count, Clang unrolls by it before inlining has made a loop's bounds constant. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 12")
+#endif
 
 SW_INLINE __m128i sw_load8(const void *data) { return _mm_loadl_epi64((const __m128i *)data); }
 SW_INLINE __m128i sw_load16(const void *data) { return _mm_loadu_si128((const __m128i *)data); }

@@ -32,10 +32,12 @@ def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _matmul(arguments: Arguments) -> int | None:
-    (rows, depth), columns = arguments["a"].shape[-2:], arguments["b"].shape[-1]
-    size = 2 * round_up(depth, 2) * (round_up(columns, C.COLUMNS) + 2)
-    return size if rows > 1 and depth else None
+def _matmul(x86: Set, arguments: Arguments) -> int | None:
+    a, columns = arguments["a"], arguments["b"].shape[-1]
+    rows, depth = a.shape[-2:]
+    widened = min(rows, C.MATMUL_ROWS) * a.dtype.itemsize * (_ceil_div(depth, 32) | 1) * 64
+    size = 2 * round_up(depth, 2) * round_up(columns, x86.lanes) + widened
+    return int(size) if 0 < depth <= C.MOST_MATMUL_TERMS else None
 
 
 def _pool(arguments: Arguments) -> int | None:
@@ -71,13 +73,13 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
     return (
         *layers.kernels(x86),
         *floats.kernels(x86),
+        x86.kernel("matmul", "matmul.c", _matmul),
         x86.kernel("quantize", "quantize.c", lambda _, call: any_int8({"out": call["out"]})),
     )
 
 
 #: Every set runs AVX2's build of these.
 SHARED = (
-    Kernel("matmul", FOLDER / "matmul.c", _matmul),
     Kernel("add", FOLDER / "add.c", lambda call: 0 if is_int8(call) else int16_add(call)),
     Kernel("mul", FOLDER / "mul.c", any_int8),
     Kernel("table", FOLDER / "table.c", any_int8),
