@@ -117,7 +117,7 @@ SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_fo
   const ptrdiff_t count = t->step_count, pitch = vectors * sw_step_vectors(form);
   ptrdiff_t step = 0;
 #define SW_STEP(i)                                                                                 \
-  sw_step(sums, x, 1 ? 4 * (step + i) : t->steps[step + i],                    \
+  sw_step(sums, x, reading == CONTIGUOUS ? 4 * (step + i) : t->steps[step + i],                    \
           packed + i * pitch, rows, vectors, form, reading)
   if (count % 2) {
     SW_STEP(0);
