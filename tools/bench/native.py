@@ -24,11 +24,11 @@ _BATCH_SECONDS = 0.002
 @functools.cache
 def library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
-        source, built = Path(__file__).with_suffix(".cpp"), Path(directory, "native.so")
+        source, built = str(Path(__file__).with_suffix(".cpp")), f"{directory}/native.so"
         options = "-O2", "-DNDEBUG", "-w", "-shared", "-fPIC", *build.cpp_flags()
         command = [*build.find_compiler(), *options, source, *build.link_flags(), "-o", built]
         subprocess.run(command, check=True)
-        return ctypes.CDLL(str(built))
+        return ctypes.CDLL(built)
 
 
 def call(function: Any, *arguments: Any) -> None:
