@@ -128,7 +128,6 @@ SW_INLINE void sw_tile(sw_tiling *t, int32_t first, int rows, int vectors, sw_fo
       __builtin_prefetch((const void *)(t->ahead += t->ahead_bytes), 0, 2);
     SW_STEP(0);
     SW_STEP(1);
-    __builtin_prefetch(x[rows-1] + 4*count + 4*rows*step);
   }
   sw_vector *const results = t->sums + first * t->row_pitch;
   UNROLLED for (int r = 0; r < rows; ++r) UNROLLED for (int v = 0; v < vectors; ++v)
