@@ -100,6 +100,11 @@ def fake_like(mode: FakeTensorMode, tensor: Tensor) -> Tensor:
     return FakeTensor(mode, _meta(tensor), tensor.device)
 
 
+def has_symbolic_sizes(tensor: Tensor) -> bool:
+    """Or strides. Collecting the symbols takes far longer, even where there are none."""
+    return tensor._has_symbolic_sizes_strides
+
+
 def inferred_on_meta(mode: FakeTensorMode, op: Any, args: Any, kwargs: Any) -> Any:
     """The fake result of an op that makes new tensors by a shape rule, or None if a size is
     dynamic. The fake mode takes several times as long as such a rule."""
@@ -108,7 +113,7 @@ def inferred_on_meta(mode: FakeTensorMode, op: Any, args: Any, kwargs: Any) -> A
     tensors = [x for x in leaves if isinstance(x, Tensor)]
     if (
         not tensors
-        or any(not isinstance(x, FakeTensor) or x._has_symbolic_sizes_strides for x in tensors)
+        or any(not isinstance(x, FakeTensor) or has_symbolic_sizes(x) for x in tensors)
         or any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in leaves)
     ):
         return None

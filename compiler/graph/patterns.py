@@ -15,6 +15,7 @@ from stagewise.backends.ops.declaration import MAX_RANK, Op, Role
 from stagewise.backends.ops.match import Call, upper_bound
 from stagewise.backends.ops.softmax import masked_softmax
 from stagewise.backends.support.arithmetic import INT32_MAX
+from stagewise.backends.support.torch_private import has_symbolic_sizes
 from stagewise.compiler.graph.nodes import (
     as_list,
     aten,
@@ -130,7 +131,7 @@ def _unsuitable(pattern: Pattern) -> str | None:
             return f"it has a {dtype_name(value.dtype)} tensor, and only float32 is quantized"
         if value.dim() > MAX_RANK:
             return f"it has a tensor of more than {MAX_RANK} axes"
-        if free_unbacked_symbols(value):
+        if has_symbolic_sizes(value) and free_unbacked_symbols(value):
             return "its shape depends on a tensor's values"
         if upper_bound(value.numel()) == 0:
             return "it has an empty tensor"

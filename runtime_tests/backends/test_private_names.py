@@ -99,7 +99,7 @@ def _():
         assert not fake.requires_grad
 
 
-@probe("inferred_on_meta")
+@probe("inferred_on_meta", "has_symbolic_sizes")
 def _():
     mode, quantize = private.FakeTensorMode(shape_env=ShapeEnv()), private.quantized_ops()
     op, rest = quantize.quantize_per_tensor.default, (0.5, 1, -128, 127, torch.int8)
@@ -109,6 +109,7 @@ def _():
     assert facts(private.inferred_on_meta(mode, op, (x, *rest), {})) == facts(expected)
     assert refuses(lambda: private.inferred_on_meta(mode, op, (expected, *rest), {}))
     dynamic = mode.from_tensor(torch.ones(5, 6), static_shapes=False)
+    assert private.has_symbolic_sizes(dynamic) and not private.has_symbolic_sizes(x)
     assert private.inferred_on_meta(mode, op, (dynamic, *rest), {}) is None
 
 

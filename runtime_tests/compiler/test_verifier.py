@@ -38,7 +38,9 @@ class Stream(nn.Module):
 @pytest.fixture(scope="module")
 def results():
     x = torch.linspace(-1, 1, 12).reshape(1, 2, 6)
-    made = run_stages(Stream().eval(), (x,), sw.Quantizer(), last=sw.Fused, calibration=[x, -x])
+    # With most weights the loop is slow, and would become float.
+    options = {"calibration": [x, -x], "skip": {"widen_feedback", "widen_around_feedback"}}
+    made = run_stages(Stream().eval(), (x,), sw.Quantizer(), last=sw.Fused, **options)
     *earlier, fused = made
     return dict(zip(STAGES, [*earlier, fused, sw.lower(fused)], strict=True))
 
