@@ -1,6 +1,7 @@
 """The statistics of the samples whose peak lies within one power of two."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from stagewise.compiler.annotate.histogram import BINS, count_bins
 
 #: A call within a sample, and an axis of its tensor.
 Described = tuple[int, int]
-#: Small samples wait until they have this many values, since each torch call has a fixed cost.
-BATCH_VALUES = 2**16
+#: Since each torch call has a fixed cost, small samples wait for either of these totals.
+BATCH_VALUES, BATCH_SAMPLES = 2**16, 32
 
 
 class Octave:
@@ -29,6 +30,11 @@ class Octave:
         self._distinct: list[int] = []
         self._described: set[Described] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Counting the samples is quicker than copying them."""
+        self._count_waiting()
+        return vars(self)
+
     @property
     def peak(self) -> float:
         return max(-self.low, self.high)
@@ -36,12 +42,12 @@ class Octave:
     @property
     def counts(self) -> np.ndarray:
         """The histogram of its non-zero values."""
-        self.count_waiting()
+        self._count_waiting()
         return self._counts
 
     @property
     def channels(self) -> dict[Described, Channels]:
-        self.count_waiting()
+        self._count_waiting()
         return self._channels
 
     def add(
@@ -54,17 +60,17 @@ class Octave:
         distinct = {(x.data_ptr(), x.numel()): call for call, x in enumerate(tensors)}
         common = [(x.shape, x.dtype) for x in tensors], [*distinct.values()], set(described)
         if common != (self._forms, self._distinct, self._described):
-            self.count_waiting()
+            self._count_waiting()
             self._forms, self._distinct, self._described = common
         size = sum(map(Tensor.numel, tensors))
         if size < BATCH_VALUES:
             # The caller may write its next sample into the same memory.
             tensors = [x.clone(memory_format=torch.contiguous_format) for x in tensors]
         self._waiting.append(tensors)
-        if size * len(self._waiting) >= BATCH_VALUES:
-            self.count_waiting()
+        if len(self._waiting) == BATCH_SAMPLES or size * len(self._waiting) >= BATCH_VALUES:
+            self._count_waiting()
 
-    def count_waiting(self) -> None:
+    def _count_waiting(self) -> None:
         if not self._waiting:
             return
         by_call = zip(*self._waiting, strict=True)

@@ -1,3 +1,4 @@
+import gc
 import io
 import sys
 
@@ -138,6 +139,16 @@ def test_samples_that_wait_for_a_batch_count_as_they_would_alone(monkeypatch):
     assert batched[-1][0]["count"] == 7 * 6 + 7 * 5 + 6 * 4
     monkeypatch.setattr(octave, "BATCH_VALUES", 0)
     torch.testing.assert_close(batched, statistics())
+
+
+def test_an_observer_keeps_few_of_its_samples():
+    def tensors():
+        return sum(type(x) is torch.Tensor and x.shape == (3, 1, 7) for x in gc.get_objects())
+
+    observer, x = RangeObserver(), torch.ones(3, 1, 7)
+    for _ in range(10 * octave.BATCH_SAMPLES - 1):
+        observer(x)
+    assert tensors() <= octave.BATCH_SAMPLES
 
 
 def test_a_peak_in_every_sample_is_not_an_outlier():
