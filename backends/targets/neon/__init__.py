@@ -20,6 +20,12 @@ _I8MM = replace(
     probe=FOLDER / "i8mm" / "cpu.c",
     is_present=cpu.has_i8mm,
 )
+#: Instructions for each product, under the integer schemes.
+_PRODUCTS = {
+    "neon-plain": (0.24, 0.48, 0.6),
+    "neon": (0.094, 0.19, 0.47),
+    "neon-i8mm": (0.06, 0.12, 0.47),
+}
 
 
 def _target(name: str, kernels: Sequence[Kernel], host: Host, zig_cpu: str, core: str) -> Target:
@@ -34,7 +40,7 @@ def _target(name: str, kernels: Sequence[Kernel], host: Host, zig_cpu: str, core
         + qemu.SEMIHOSTED,
         package="qemu-system-arm",
     )
-    costs = Costs(product=(0.094, 0.19, 0.47, 2.0), value=(2.9, 3, 3, 1.3))
+    costs = Costs(product=(*_PRODUCTS[name], 2.0), value=(2.9, 3, 3, 1.3))
     return Target(
         name,
         layout,

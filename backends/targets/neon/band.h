@@ -181,6 +181,12 @@ SW_FOLDED void sw_band_init(sw_band *b, const sw_layer *p, sw_scheme scheme) {
              (never_copies ? 0 : (area * channels + BAND_SLACK) * sw_value_bytes(scheme));
 }
 
+/* For whole_values.h. The band takes no more scratch than its two planes would. */
+SW_FOLDED void sw_band_keep_whole(sw_band *b) {
+  b->plane = b->by_chunk = 0, b->pixel_bytes *= 2;
+  band_count_runs(b);
+}
+
 /* Every phase fits the scratch of the largest. */
 SW_FOLDED void sw_band_enter(sw_band *b, sw_phase h, sw_phase w, sw_scheme scheme) {
   b->s.h = h.axis, b->s.w = w.axis, b->taps[0] = h.taps, b->taps[1] = w.taps;

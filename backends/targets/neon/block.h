@@ -22,7 +22,7 @@ typedef struct {
   ptrdiff_t run_count, chunks, out_pitch, plane;
   /* Its first channel, how many exist, and whether any has a shift below 1. */
   int32_t first, channels, grows;
-  /* Whether it runs on the tiles of pairs.h. */
+  /* Whether it takes two chunks at a time, in pairs.h or whole_values.h. */
   int32_t is_paired;
 } sw_block;
 

@@ -7,7 +7,7 @@
 #include "filters.h"
 #include "padding.h"
 #include "tiles.h"
-#include "wide_pixel.h"
+#include "whole_values.h"
 
 #ifndef SW_HAS_PAIRS
 #define SW_HAS_PAIRS 0
@@ -37,24 +37,28 @@ SW_SHARED void paired_16(const sw_block *b, int32_t count, int8_t *out) {
   sw_pair_tiles(b, count, out, SCHEME);
 }
 
-static void alone_wide(const sw_block *b, int32_t count, int8_t *out) {
-  (void)count;
-  sw_wide_pixel(b, out);
+static void whole_8(const sw_block *b, int32_t count, int8_t *out) {
+  for (int32_t pixel = 0; pixel < count; ++pixel)
+    sw_whole_pixel(b, pixel, out);
 }
 
-SW_FOLDED int is_one_pixel(const sw_band *band) {
-  const sw_conv_shape *s = &band->s;
-  return !band->by_chunk && (s->batch | s->d.out | s->h.out | s->w.out) == 1;
+SW_FOLDED int is_one_pixel(const sw_conv_shape *s) {
+  return (s->batch | s->d.out | s->h.out | s->w.out) == 1;
 }
 
 SW_FOLDED int is_alone(const sw_band *band) {
-  return SCHEME == INT16 ? !band->plane && !band->s.depthwise
-                         : SCHEME == INT16X8 && is_one_pixel(band);
+  return SW_HAS_SDOT && SCHEME == INT16X8 && !band->by_chunk && is_one_pixel(&band->s);
+}
+
+SW_FOLDED int has_whole_values(const sw_band *band) {
+  return SCHEME == INT16 && !band->s.depthwise && !(SW_HAS_SDOT && band->plane);
 }
 
 static tiles_function *tiles_for(const sw_band *band) {
+  if (has_whole_values(band))
+    return whole_8;
   if (is_alone(band))
-    return SCHEME == INT16 ? alone_wide : band->s.block == NARROW_BLOCK ? alone_8 : alone_16;
+    return band->s.block == NARROW_BLOCK ? alone_8 : alone_16;
   if (SCHEME != INT16 && band->s.group_out <= 4 && band->s.block == NARROW_BLOCK &&
       !band->s.depthwise)
     return band->by_chunk ? by_chunk_4 : dense_4;
@@ -130,16 +134,18 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
       (const int8_t *)p->weight->data + (group * s->blocks + begin) * block_bytes;
   tiles_function *const tiles = tiles_for(band);
   b->x = sw_has_quads(band, SCHEME) ? memory : x;
+  if (has_whole_values(band))
+    b->is_paired = sw_pairs_fit(b, count);
   for (int32_t first = start + begin * block; first < last; first += block, weight += block_bytes) {
     if (first != b->first) {
       b->first = first, b->channels = sw_min(block, last - first), b->weight = weight;
       sw_load_block(b, p, first, SCHEME);
       if (SW_UNLIKELY(band->gathers))
         sw_gather_filters(b, band, p, memory + band->filters_at, SCHEME);
-      if (SCHEME != INT8 && !s->depthwise && !is_alone(band))
+      if (SCHEME != INT8 && !s->depthwise && !is_alone(band) && !has_whole_values(band))
         sw_add_split_bias(b, s->runs * s->chunks, block, SCHEME);
       if (SW_HAS_PAIRS)
-        b->is_paired = !is_alone(band) && sw_prepare_pairs(b, band, memory + band->bytes);
+        b->is_paired = sw_prepare_pairs(b, band, memory + band->bytes);
     }
     if (sw_has_quads(band, SCHEME))
       sw_band_quads(band, x + first, memory, b->pixels[count - 1] + b->runs[b->run_count - 1]);
@@ -160,8 +166,8 @@ static void run_conv(const sw_layer *p, sw_band *band, int32_t begin, int32_t en
           *runs = (int32_t *)(memory + band->runs_at);
   const ptrdiff_t pixel = s->out_channels * sw_value_bytes(SCHEME);
   const int32_t images = s->batch * s->d.out;
-  if (SCHEME == INT16 && is_one_pixel(band) && !sw_has_least_value(p->x))
-    band->plane = 0, band->pixel_bytes *= 2;
+  if (SCHEME == INT16 && !s->depthwise && (!SW_HAS_SDOT || is_one_pixel(s)))
+    sw_band_keep_whole(band);
   sw_block b;
   b.pixels = pixels, b.runs = runs, b.out_pitch = pixel, b.plane = band->plane;
   sw_block_bounds(&b, p->out_zero_point, p->low, p->high, SCHEME);

@@ -6,6 +6,7 @@
 #include <arm_neon.h>
 
 #ifdef __ARM_FEATURE_DOTPROD
+#define SW_HAS_SDOT 1
 #define sw_dot vdotq_s32
 #define sw_dot_lane vdotq_laneq_s32
 
@@ -13,6 +14,8 @@ SW_FOLDED int32x4_t sw_add_fours(int32x4_t sums, int8x16_t bytes) {
   return vdotq_s32(sums, bytes, vdupq_n_s8(1));
 }
 #else
+#define SW_HAS_SDOT 0
+
 SW_FOLDED int32x4_t sw_dot(int32x4_t sums, int8x16_t a, int8x16_t b) {
   const int16x8_t low = vmull_s8(vget_low_s8(a), vget_low_s8(b)), high = vmull_high_s8(a, b);
   return vpadalq_s16(vpadalq_s16(sums, vuzp1q_s16(low, high)), vuzp2q_s16(low, high));

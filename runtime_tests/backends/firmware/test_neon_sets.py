@@ -1,5 +1,6 @@
 """Plain NEON and i8mm: the kernels that differ from `neon`'s, and which set a host takes."""
 
+import functools
 import itertools
 import platform
 import re
@@ -8,21 +9,30 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch import nn
+from torch.nn import functional as F
 
+import stagewise.compiler as sw
 from runtime_tests.backends.firmware.devices import NEON_VARIANTS, require
-from runtime_tests.backends.firmware.test_costs import classified
+from runtime_tests.backends.firmware.test_costs import fused_model
 from runtime_tests.backends.firmware.test_neon_host import GCC, own_kernels, require_gcc
+from runtime_tests.backends.firmware.test_plans import network
 from runtime_tests.backends.firmware.test_sweep import Sweep, run_sweep
 from runtime_tests.backends.strategies import in_order, kernel_call
-from runtime_tests.support import run
+from runtime_tests.support import Apply, run
 from stagewise.backends import write_cmake_library
 from stagewise.backends.emulation import toolchain
+from stagewise.backends.firmware.placement import select
 from stagewise.backends.ops import OPS
 from stagewise.backends.runtime import build as host_build
 from stagewise.backends.runtime.generate import host_files
 from stagewise.backends.targets import TARGETS, host_targets, resolve_target
 from stagewise.backends.targets.declaration import Host
 from stagewise.backends.targets.neon import cpu
+from stagewise.tools.bench.devices import emulate
+from stagewise.tools.noise import sqnr
+
+SETS = ["neon", *NEON_VARIANTS]
 
 
 def library_for(machine):
@@ -158,13 +168,16 @@ def test_the_greatest_products_are_exact_at_every_end_of_a_run_and_a_tile(target
 
 
 @pytest.mark.slow
-def test_one_pixel_is_exact_with_the_greatest_int16_products():
+@pytest.mark.parametrize(("target", "rows"), [("neon", 1), ("neon-plain", 3)])
+def test_the_greatest_int16_products_are_exact(target, rows):
     """Two products of -32768 by -32768 overflow an int32."""
-    require("neon")
-    sweep, op = Sweep(TARGETS["neon"]), OPS["linear"]
+    require(target)
+    sweep, op = Sweep(TARGETS[target]), OPS["linear"]
     for inputs, value in itertools.product((13, 16, 20, 35), (-32768, -32767, 32767)):
+        x = torch.zeros(rows, inputs, dtype=torch.int16)
+        x[-1] = value
         arguments = {
-            "x": torch.full((1, inputs), value, dtype=torch.int16),
+            "x": x,
             "weight": torch.full((9, inputs), -32768, dtype=torch.int16),
             "bias": torch.arange(9) * 2 + 32768 * value * inputs,
             "multiplier": torch.full((9,), 2**30, dtype=torch.int32),
@@ -172,15 +185,61 @@ def test_one_pixel_is_exact_with_the_greatest_int16_products():
             **{"x_zero_point": 0, "out_zero_point": 0, "low": -32768, "high": 32767},
         }
         logical = op.logical.overload(*in_order(op.logical, arguments))
-        assert logical.tolist() == [list(range(9))]
+        assert logical[-1].tolist() == list(range(9))
         sweep.add(op, *kernel_call(op, arguments, logical, sweep.target), overlapping=False)
-    assert sweep.kernels == {"sw_linear_int16_neon"}
+    assert sweep.kernels == {f"sw_linear_int16_{sweep.target.identifier}"}
     sweep.check()
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("compiler", [None, GCC])
 @pytest.mark.parametrize(("target", "most"), [("neon-plain", 2.5), ("neon-i8mm", 0.75)])
-def test_instructions_beside_those_of_the_dot_products(target, most):
+def test_instructions_beside_those_of_the_dot_products(target, most, compiler):
     require(target)
-    own, usual = (classified(each, "resnet8").instructions for each in (target, "neon"))
-    assert own <= most * usual
+    require_gcc()
+    own, usual = (emulate(*network("resnet8"), x, compiler=compiler) for x in (target, "neon"))
+    assert own.instructions <= most * usual.instructions
+
+
+@functools.cache
+def encoder(scheme):
+    """Its layers apply an activation and add a residual."""
+    torch.manual_seed(0)
+    model = Apply(
+        lambda m, x: m.head(F.gelu(m.cells(m.block(x))[0])),
+        block=nn.TransformerEncoderLayer(24, 2, 40, activation="gelu", batch_first=True),
+        cells=nn.GRU(24, 10, batch_first=True),
+        head=nn.Linear(10, 7),
+    )
+    inputs = (torch.randn(1, 13, 24),)
+    return sw.quantize_pt2(model.eval(), inputs, sw.Quantizer(scheme)), inputs
+
+
+def are_tuned(calls):
+    """Of pairs of an op's name and a kernel's symbol."""
+    ours = [(OPS[op], symbol) for op, symbol in calls if op in OPS and not OPS[op].is_generated]
+    return bool(ours) and all(symbol != op.portable.symbol for op, symbol in ours)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "least"), [("int8_dynamic", 50), ("fp16_dynamic", 100)])
+@pytest.mark.parametrize("target", SETS)
+def test_a_dynamic_model_runs_on_tuned_kernels(target, scheme, least):
+    require(target)
+    fused, inputs = encoder(scheme)
+    result = sw.serialize(sw.lower(fused, target=target)).emulate(*inputs)
+    assert sqnr(fused(*inputs), result.outputs) > least
+    assert are_tuned((each.op, each.kernel) for each in result.layers)
+    wanted = {f"float_{name}" for name in ("conv", "attention", "norm", "gelu", "recurrent")}
+    assert wanted <= {each.op for each in result.layers}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["int8", "int16x8", "int16", "int8_dynamic", "fp16_dynamic"])
+def test_a_file_for_one_set_runs_on_the_tuned_kernels_of_each(scheme):
+    fused, _ = encoder(scheme) if "dynamic" in scheme else fused_model("segmenter", scheme)
+    for made_for in SETS:
+        placed = sw.serialize(sw.lower(fused, target=made_for))._firmware("bundle").placed
+        calls = [each.instruction for each in placed if each.kernel]
+        for machine in SETS:
+            assert are_tuned((x.op, select(x, TARGETS[machine])[0].symbol) for x in calls)

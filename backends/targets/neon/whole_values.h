@@ -1,18 +1,19 @@
-/* A dense layer of one pixel over int16 weights. Each weight is used once, which would not repay
- * splitting it, so the values stay whole too. An int32 holds the sum of two products unless all
- * four factors are -32768, and an input with that value is left to tiles.h. */
-#ifndef SW_NEON_WIDE_PIXEL_H
-#define SW_NEON_WIDE_PIXEL_H
+/* Dense tiles of one pixel over int16 weights, which split neither values nor weights into bytes.
+ * That would not pay in a layer of one pixel, or without SDOT. */
+#ifndef SW_NEON_WHOLE_VALUES_H
+#define SW_NEON_WHOLE_VALUES_H
 
 #include "block.h"
 
-SW_FOLDED int sw_has_least_value(const sw_tensor *x) {
-  const int8_t *const end = sw_end_of(x);
+/* An int32 holds the sum of two products, unless all four factors are -32768. This looks at all the
+ * input that `count` pixels of the block read. */
+SW_FOLDED int sw_pairs_fit(const sw_block *b, int32_t count) {
+  const ptrdiff_t bytes = b->pixels[count - 1] + b->runs[b->run_count - 1] + 8 * b->chunks;
   int16x8_t least = vdupq_n_s16(0);
-  SW_NOT_UNROLLED for (ptrdiff_t left = end - (const int8_t *)x->data; left > 0; left -= 16) {
-    least = vminq_s16(least, vreinterpretq_s16_s8(sw_load_before(end - left, end)));
+  SW_NOT_UNROLLED for (ptrdiff_t at = 0; at < bytes; at += 16) {
+    least = vminq_s16(least, vreinterpretq_s16_s8(sw_load_before(b->x + at, b->x + bytes)));
   }
-  return vminvq_s16(least) == INT16_MIN;
+  return vminvq_s16(least) > INT16_MIN;
 }
 
 /* One chunk or two. A vector of weights has a chunk of two channels, and each channel has a vector
@@ -39,22 +40,28 @@ SW_FOLDED const int8_t *add_wide_chunks(int64x2_t *sums, const int8_t *x, const 
   return weight + 64 * chunks;
 }
 
-SW_FOLDED void sw_wide_pixel(const sw_block *b, int8_t *out) {
+SW_FOLDED void sw_whole_pixel(const sw_block *b, ptrdiff_t pixel, int8_t *out) {
   int64x2_t sums[NARROW_BLOCK];
   UNROLLED for (int c = 0; c < NARROW_BLOCK; ++c) { sums[c] = vdupq_n_s64(0); }
   const int8_t *weight = b->weight;
+  const ptrdiff_t paired = b->is_paired ? b->chunks : 0;
   for (const int32_t *run = b->runs; run != b->runs + b->run_count; ++run) {
-    const int8_t *x = b->x + *run, *const whole = x + 8 * (b->chunks & ~1);
-    SW_NOT_UNROLLED for (; x != whole; x += 16) { weight = add_wide_chunks(sums, x, weight, 2); }
-    if (b->chunks & 1)
-      weight = add_wide_chunks(sums, x, weight, 1);
+    const int8_t *x = b->x + b->pixels[pixel] + *run;
+    const int8_t *const whole = x + 8 * (paired & ~3), *const end = x + 8 * b->chunks;
+    SW_NOT_UNROLLED for (; x != whole; x += 32) {
+      weight = add_wide_chunks(sums, x, weight, 2);
+      weight = add_wide_chunks(sums, x + 16, weight, 2);
+    }
+    if (paired & 2)
+      weight = add_wide_chunks(sums, x, weight, 2), x += 16;
+    SW_NOT_UNROLLED for (; x != end; x += 8) { weight = add_wide_chunks(sums, x, weight, 1); }
   }
   UNROLLED for (int i = 0; i < 4; ++i) {
     sums[i] = vaddq_s64(vpaddq_s64(sums[2 * i], sums[2 * i + 1]), b->bias.wide[i]);
   }
   int32x4_t joined[2] = {sw_narrow_sums(b, sums[0], sums[1], 0),
                          sw_narrow_sums(b, sums[2], sums[3], 1)};
-  sw_store_tile(b, joined, out, 1, 2, INT16);
+  sw_store_tile(b, joined, out + pixel * b->out_pitch, 1, 2, INT16);
 }
 
 #endif
