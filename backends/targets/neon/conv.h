@@ -5,16 +5,9 @@
 #define SW_NEON_CONV_H
 
 #include "filters.h"
+#include "maybe_pairs.h"
 #include "padding.h"
-#include "tiles.h"
 #include "whole_values.h"
-
-#ifndef SW_HAS_PAIRS
-#define SW_HAS_PAIRS 0
-#define sw_pairs_bytes(band) 0
-#define sw_prepare_pairs(b, band, memory) 0
-#define sw_pair_tiles(b, count, out, scheme) ((void)(b), (void)(count), (void)(out))
-#endif
 
 typedef void tiles_function(const sw_block *b, int32_t count, int8_t *out);
 
@@ -34,12 +27,17 @@ DEFINE_TILES(depthwise_8, 2, SW_DEPTHWISE)
 DEFINE_TILES(depthwise_16, 4, SW_DEPTHWISE)
 
 SW_SHARED void paired_16(const sw_block *b, int32_t count, int8_t *out) {
-  sw_pair_tiles(b, count, out, SCHEME);
+  sw_pair_tiles(b, count, out, SW_DENSE, SCHEME);
 }
 
 static void whole_8(const sw_block *b, int32_t count, int8_t *out) {
   for (int32_t pixel = 0; pixel < count; ++pixel)
     sw_whole_pixel(b, pixel, out);
+}
+
+SW_FOLDED int has_pairs(const sw_band *band) {
+  return band->s.block == WIDE_BLOCK && !band->s.depthwise && !band->gathers &&
+         repays_pairs((int64_t)band->rows * band->s.w.out);
 }
 
 SW_FOLDED int is_one_pixel(const sw_conv_shape *s) {
@@ -88,7 +86,7 @@ SW_FOLDED sw_plan plan_conv(const sw_layer *p) {
     return sw_decline();
   sw_band_init(&band, p, SCHEME);
   const int64_t terms = (int64_t)s->runs * s->chunks * s->depth;
-  const int64_t bytes = band.bytes + sw_pairs_bytes(&band);
+  const int64_t bytes = band.bytes + (has_pairs(&band) ? repacked_bytes(s->runs, s->chunks) : 0);
   if (!(band.gathers || reads_layout(p, s)) || bytes > INT32_MAX ||
       (SCHEME == INT16 && !s->depthwise && terms >= MOST_WIDE_TERMS))
     return sw_decline();
@@ -145,7 +143,7 @@ SW_FOLDED void run_blocks(const sw_layer *p, const sw_band *band, sw_block *b, i
       if (SCHEME != INT8 && !s->depthwise && !is_alone(band) && !has_whole_values(band))
         sw_add_split_bias(b, s->runs * s->chunks, block, SCHEME);
       if (SW_HAS_PAIRS)
-        b->is_paired = sw_prepare_pairs(b, band, memory + band->bytes);
+        b->is_paired = has_pairs(band) && prepare_block(b, s->runs, memory + band->bytes);
     }
     if (sw_has_quads(band, SCHEME))
       sw_band_quads(band, x + first, memory, b->pixels[count - 1] + b->runs[b->run_count - 1]);

@@ -47,7 +47,7 @@ def _has_widths(arguments: Arguments, widths: tuple[int, int], names: tuple[str,
 
 
 def _convolution(widths: tuple[int, int], repacks: bool, arguments: Arguments) -> int | None:
-    """As `sw_band_init` works it out, and for a kernel that `repacks`, `sw_pairs_bytes`."""
+    """As `sw_band_init` works it out, and for a kernel that `repacks`, `plan_conv`."""
     rank, in_channels = len(arguments.get("kernel", ())), arguments["x"].shape[-1]
     if not _has_widths(arguments, widths, ("x", "weight")) or arguments["weight_offset"]:
         return None
@@ -114,7 +114,7 @@ def _band_rows(h: Axis, w: Axis, int16_row: int) -> int:
     return int(min(max(rows, 2 * (h.reach(1) - 1) // h.stride), h.out))
 
 
-def _matmul(width: int, arguments: Arguments) -> int | None:
+def _matmul(width: int, repacks: bool, arguments: Arguments) -> int | None:
     (rows, depth), columns = arguments["a"].shape[-2:], arguments["b"].shape[-1]
     fits = depth < C.MOST_WIDE_TERMS if width > 1 else depth <= MOST_PRODUCTS
     if not _has_widths(arguments, (width, width), ("a", "b")) or not fits:
@@ -124,6 +124,8 @@ def _matmul(width: int, arguments: Arguments) -> int | None:
     size: int = -(-columns * width // 16) * 64 * (1 + -(-depth // C.DEPTH))
     if width > 1 or depth % C.DEPTH:
         size += width * (min(rows, C.BAND_ROWS) * depth + C.BAND_SLACK)
+    if repacks and rows >= C.LEAST_PAIRED_PIXELS:
+        size += repacked_bytes(1, -(-depth // C.DEPTH))
     return size if size <= INT32_MAX else None
 
 
@@ -146,20 +148,17 @@ def convolutions(variant: str, suffix: str, *, repacks: bool = False) -> list[Ke
     ]
 
 
+def matmul(variant: str, width: int, *, repacks: bool = False) -> Kernel:
+    """Of values of so many bytes, from the folder `variant`."""
+    name = "matmul" if width == 1 else "matmul_int16"
+    takes = partial(_matmul, width, repacks)
+    return Kernel("matmul", FOLDER / variant / f"{name}.c", takes, symbol=symbol(name, variant))
+
+
 def products(variant: str) -> list[Kernel]:
     """The kernels here that multiply bytes, from the folder `variant`."""
-    return [
-        *(each for suffix in _SCHEMES for each in convolutions(variant, suffix)),
-        *(
-            Kernel(
-                "matmul",
-                FOLDER / variant / f"{name}.c",
-                partial(_matmul, width),
-                symbol=symbol(name, variant),
-            )
-            for name, width in (("matmul", 1), ("matmul_int16", 2))
-        ),
-    ]
+    layers = (each for suffix in _SCHEMES for each in convolutions(variant, suffix))
+    return [*layers, matmul(variant, 1), matmul(variant, 2)]
 
 
 def symbol(name: str, variant: str) -> str:

@@ -8,21 +8,11 @@
 #define SW_NEON_FLOAT_CONV_H
 
 #include "float_rows.h"
-#include "tiles.h"
+#include "maybe_pairs.h"
 
 #include "floats.h"
 
 #include "floats/finish.h"
-
-#ifndef SW_HAS_PAIRS
-#define SW_HAS_PAIRS 0
-#define PAIR_ROWS 1
-#define repays_pairs(rows) 0
-#define repacked_bytes(runs, chunks) 0
-#define prepare_block(b, runs, memory) 0
-#define add_run(sums, x, at, chunks, weight, rows) (void)0
-#define four_channels(sums, row, v) (sums)[0]
-#endif
 
 #define FLOAT_BAND_ROWS 60
 enum { BYTE_TILE_ROWS = 4, HALF_TILE_ROWS = 5 };

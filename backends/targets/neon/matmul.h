@@ -6,8 +6,8 @@
 #ifndef SW_NEON_MATMUL_H
 #define SW_NEON_MATMUL_H
 
+#include "maybe_pairs.h"
 #include "sw_matmul.h"
-#include "tiles.h"
 
 /* Rows of the left operand that are prepared together. */
 #define BAND_ROWS 32
@@ -25,6 +25,11 @@ SW_FOLDED int64_t plane_bytes(const sw_product_shape *s) {
   return (int64_t)sw_min(s->rows, BAND_ROWS) * s->depth + 16;
 }
 
+/* int8 rows are read in whole chunks, so those at the operand's end may need a copy. */
+SW_FOLDED int64_t copy_bytes(const sw_product_shape *s, sw_scheme scheme) {
+  return (scheme == INT8 ? s->depth % 4 != 0 : 2) * plane_bytes(s);
+}
+
 SW_FOLDED sw_plan plan_matmul(const sw_matmul_params *p, sw_scheme scheme) {
   const sw_product_shape s = sw_product_shape_of(p);
   if (p->a.element_bytes != sw_value_bytes(scheme) || s.depth < 1 ||
@@ -32,9 +37,8 @@ SW_FOLDED sw_plan plan_matmul(const sw_matmul_params *p, sw_scheme scheme) {
     return sw_decline();
   sw_plan plan = sw_work(sw_elements(&p->out) / s.columns,
                          (int64_t)sw_elements(&p->out) * ((s.depth << scheme) + 24) / 24);
-  /* int8 rows are read in whole chunks, so those at the operand's end may need a copy. */
-  plan.scratch_bytes =
-      packed_bytes(&s, scheme) + (scheme == INT8 ? s.depth % 4 != 0 : 2) * plane_bytes(&s);
+  plan.scratch_bytes = packed_bytes(&s, scheme) + copy_bytes(&s, scheme) +
+                       (repays_pairs(s.rows) ? repacked_bytes(1, sw_ceil_div(s.depth, 4)) : 0);
   return plan.scratch_bytes > INT32_MAX ? sw_decline() : plan;
 }
 
@@ -72,6 +76,10 @@ SW_FOLDED void pack(const sw_matmul_params *p, sw_product_shape s, const int8_t 
 
 SW_SHARED void multiply_int8(const sw_block *b, int32_t rows, int8_t *out) {
   sw_tiles(b, rows, out, 4, SW_DENSE_WITH_PIXEL_BIAS, INT8);
+}
+
+SW_SHARED void multiply_pairs(const sw_block *b, int32_t rows, int8_t *out) {
+  sw_pair_tiles(b, rows, out, SW_DENSE_WITH_PIXEL_BIAS, INT8);
 }
 
 SW_SHARED void multiply_int16(const sw_block *b, int32_t rows, int8_t *out) {
@@ -119,8 +127,12 @@ SW_FOLDED void run_matmul(const sw_matmul_params *p, int32_t begin, int32_t end,
         b.bias.narrow[v] = vld1q_s32((const int32_t *)block + 4 * v);
       }
       b.weight = block + 64, b.channels = sw_min(s.columns - first, columns);
-      (scheme == INT8 ? multiply_int8 : multiply_int16)(
-          &b, rows, (int8_t *)p->out.data + begin * b.out_pitch + first * bytes);
+      const int is_paired =
+          repays_pairs(rows) && prepare_block(&b, 1, copy + copy_bytes(&s, scheme));
+      (is_paired ? multiply_pairs
+       : scheme == INT8
+           ? multiply_int8
+           : multiply_int16)(&b, rows, (int8_t *)p->out.data + begin * b.out_pitch + first * bytes);
     }
   }
 }

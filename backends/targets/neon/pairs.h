@@ -11,7 +11,6 @@
 #ifndef SW_NEON_PAIRS_H
 #define SW_NEON_PAIRS_H
 
-#include "band.h"
 #include "tiles.h"
 
 #define SW_HAS_PAIRS 1
@@ -30,22 +29,9 @@ SW_FOLDED int prepare_block(sw_block *b, ptrdiff_t runs, int8_t *memory) {
   return prepare_weights(b, runs, memory + (-(uintptr_t)memory & (PAIRS_ALIGNMENT - 1)));
 }
 
-SW_FOLDED int has_pairs(const sw_band *band) {
-  return band->s.block == WIDE_BLOCK && !band->s.depthwise && !band->gathers &&
-         repays_pairs((int64_t)band->rows * band->s.w.out);
-}
-
-SW_FOLDED int64_t sw_pairs_bytes(const sw_band *band) {
-  return has_pairs(band) ? repacked_bytes(band->s.runs, band->s.chunks) : 0;
-}
-
-SW_FOLDED int sw_prepare_pairs(sw_block *b, const sw_band *band, int8_t *memory) {
-  return has_pairs(band) && prepare_block(b, band->s.runs, memory);
-}
-
 SW_FOLDED void paired_tile(const sw_block *b, ptrdiff_t chunks, const int32_t *run,
                            const int32_t *end, ptrdiff_t pixel, int8_t *out, int pixels,
-                           sw_scheme scheme) {
+                           sw_tile_kind kind, sw_scheme scheme) {
   const int planes = sw_value_bytes(scheme);
   int32x4_t sums[TILE_SUMS], joined[TILE_SUMS];
   const int8_t *x[PAIR_ROWS], *weight = b->weight;
@@ -56,28 +42,31 @@ SW_FOLDED void paired_tile(const sw_block *b, ptrdiff_t chunks, const int32_t *r
     const int32x4_t bias = b->bias.narrow[i % 8 / 2];
     sums[i] = first_sums(bias, planes == 1 ? bias : vdupq_n_s32(0), i);
   }
-  /* The table lists each chunk of a run that fills no vector. */
-  const ptrdiff_t step = chunks < 4 ? chunks : 1;
+  /* A layer's table lists each chunk of a run that fills no vector. */
+  const ptrdiff_t step = kind == SW_DENSE && chunks < 4 ? chunks : 1;
   do
     weight = add_run(sums, x, *run, chunks, weight, pixels * planes);
   while ((run += step) != end);
   UNROLLED for (int i = 0; i < 4 * pixels; ++i) {
     joined[i] = four_channels(sums, i / 4 * planes, i % 4);
+    if (kind == SW_DENSE_WITH_PIXEL_BIAS)
+      joined[i] = vaddq_s32(joined[i], vdupq_n_s32(b->pixel_bias[pixel + i / 4]));
     if (planes > 1)
       joined[i] = vmlaq_n_s32(joined[i], four_channels(sums, i / 4 * planes + 1, i % 4), 256);
   }
   sw_store_tile(b, joined, out + pixel * b->out_pitch, pixels, 4, scheme);
 }
 
-SW_FOLDED void sw_pair_tiles(const sw_block *b, int32_t count, int8_t *out, sw_scheme scheme) {
+SW_FOLDED void sw_pair_tiles(const sw_block *b, int32_t count, int8_t *out, sw_tile_kind kind,
+                             sw_scheme scheme) {
   const int pixels = PAIR_ROWS / sw_value_bytes(scheme);
   const ptrdiff_t chunks = b->chunks;
   const int32_t *const runs = b->runs, *const end = runs + b->run_count;
   ptrdiff_t pixel = 0;
   for (; pixel + pixels <= count; pixel += pixels)
-    paired_tile(b, chunks, runs, end, pixel, out, pixels, scheme);
+    paired_tile(b, chunks, runs, end, pixel, out, pixels, kind, scheme);
   for (; pixels > 1 && pixel < count; ++pixel)
-    paired_tile(b, chunks, runs, end, pixel, out, 1, scheme);
+    paired_tile(b, chunks, runs, end, pixel, out, 1, kind, scheme);
 }
 
 #endif

@@ -39,6 +39,7 @@ PLAIN, DOTPROD = _kernels("plain"), _kernels("")
 _BY_MATRICES = (
     *dense.convolutions("i8mm", "", repacks=True),
     *dense.convolutions("i8mm", "_int16x8", repacks=True),
+    dense.matmul("i8mm", 1, repacks=True),
     float_layers.dynamic("i8mm", repacks=True),
 )
 _REPLACED = {each.source.name for each in _BY_MATRICES}

@@ -1,3 +1,7 @@
+#include "products.h"
+
+#include "../pairs.h"
+
 #include "../matmul.h"
 
 sw_plan sw_matmul_neon_plain_plan(const sw_matmul_params *p) { return plan_matmul(p, INT8); }
