@@ -22,9 +22,9 @@ _I8MM = replace(
 )
 #: Instructions for each product, under the integer schemes.
 _PRODUCTS = {
-    "neon-plain": (0.24, 0.48, 0.6),
+    "neon-plain": (0.24, 0.48, 0.56),
     "neon": (0.094, 0.19, 0.47),
-    "neon-i8mm": (0.06, 0.12, 0.47),
+    "neon-i8mm": (0.066, 0.13, 0.47),
 }
 
 
