@@ -18,6 +18,7 @@ from stagewise.backends.targets.declaration import (
     Layout,
     smallest_block,
 )
+from stagewise.backends.targets.lanes import lane_kernels
 from stagewise.backends.targets.recurrent import gates_bytes
 
 #: The kernels rearrange any layout, so this one only has to be compact.
@@ -78,6 +79,8 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
     )
 
 
+#: The other ops have kernels of their own here, or are too rare to repay the time to build them.
+_IN_LANES = ("mul", "norm", "requantize", "softmax", "table")
 #: Every set runs AVX2's build of these.
 SHARED = (
     Kernel("add", FOLDER / "add.c", lambda call: 0 if is_int8(call) else int16_add(call)),
@@ -90,4 +93,5 @@ SHARED = (
     Kernel("recurrent", FOLDER / "recurrent.c", _recurrent, wide_weights=True),
     Kernel("dequantize", FOLDER / "dequantize.c", lambda call: any_int8({"x": call["x"]})),
     Kernel("float_recurrent", FOLDER / "float_recurrent.c", _gates),
+    *(each for each in lane_kernels(FOLDER) if each.op in _IN_LANES),
 )
