@@ -1,5 +1,6 @@
 """The table entries of the ops that kernels/floats writes once, over a set's floats."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ _C = read_constants(_SHARED)
 
 def float_kernels(header: Path, name: str, lanes: int) -> list[Kernel]:
     """Of the set with this name, whose header has the primitives. They take every call."""
-    scratches = {
+    scratches: dict[str, Callable[[Arguments], int]] = {
         "attention": partial(attention_bytes, lanes=lanes),
         **dict.fromkeys(("gelu", "norm", "softmax"), lambda arguments: 0),
     }

@@ -54,8 +54,8 @@ class _Operand:
         """As the kernel takes it: the heads' axes, the rows' and the depth's."""
         view: View | None = View.whole(sizes_of(self.base))
         if self.part_of:
-            *rows, _ = View.whole(sizes_of(self.part_of[0])).axes
-            view = View([*rows, joined([[(sizes_of(self.base)[-1], 1)]])], self.part_of[1])
+            *leading, _ = View.whole(sizes_of(self.part_of[0])).axes
+            view = View([*leading, joined([[(sizes_of(self.base)[-1], 1)]])], self.part_of[1])
         for step in self.steps:
             view = view.after(step) if view and step.target in VIEWS else view
         if view is None:
@@ -81,7 +81,7 @@ def fuse_attention(node: Node, editor: Editor) -> Node | None:
     if not calls(scores, aten.matmul.default) or not _is_attention(scores, softmax, node):
         return None
     query, key = call_of(scores).args.values()
-    options = {"mask": None, "scale": 1.0, "causal": False} | call_of(softmax).args
+    options: Arguments = {"mask": None, "scale": 1.0, "causal": False, **call_of(softmax).args}
     if is_constant(mask := options["mask"]) and _hides_nothing(attribute(mask)):
         options["mask"] = None
     operands = [

@@ -41,9 +41,9 @@ def _half(arguments: Arguments) -> int | None:
 def kernels(x86: Set) -> tuple[Kernel, ...]:
     """Only the products of bytes differ between two sets of one width."""
     name, header = ("avx2", "floats_ymm.h") if x86.lanes == 8 else ("avx512", "floats_zmm.h")
-    half = {"symbol": f"sw_float_conv_half_{name}", "primitives": FOLDER / header}
+    half, symbol = FOLDER / "float_conv_half.c", f"sw_float_conv_half_{name}"
     return (
         x86.kernel("float_conv", "float_conv.c", _dynamic, caches=True),
-        Kernel("float_conv", FOLDER / "float_conv_half.c", _half, **half),
+        Kernel("float_conv", half, _half, symbol=symbol, primitives=FOLDER / header),
         *float_kernels(FOLDER / header, name, x86.lanes),
     )

@@ -149,7 +149,7 @@ void SW_KERNEL(const sw_matmul_params *p, int32_t begin, int32_t end, void *scra
   job j;
   j.s = sw_product_shape_of(p), j.range = (sw_range)SW_RANGE_OF(p), j.narrow = p->narrow;
   j.packed = scratch, j.widened = (char *)scratch + packed_bytes(&j.s);
-  j.output.is_quick = !sw_is_wide(&p->out) && p->shift >= 2;
+  j.output.is_quick = !sw_is_wide(&p->out) && p->shift >= 2, j.output.order = sw_packed_order();
   for (int v = 0; v < 4; ++v) {
     j.output.factors[v].multiplier = sw_splat(p->multiplier);
     j.output.factors[v].shift = sw_splat(p->shift);
