@@ -2,7 +2,7 @@
 #ifndef SW_X86_BAND_H
 #define SW_X86_BAND_H
 
-#include "sw_conv.h"
+#include "sw_phase.h"
 #include "vectors.h"
 
 /* Kernels read past a band, against zero weights or into lanes that are not stored. */
@@ -28,10 +28,10 @@ static inline const char *sw_input_plane(const sw_conv_params *p, const sw_conv_
 
 /* Padded rows from `top` on, of `width` pixels, with one group's channels XORed with `flip`. It
  * writes into the slack. */
-static __attribute__((noinline, unused)) void sw_pad_rows(const sw_conv_params *p, const sw_conv_shape *s,
-                                                  const char *plane, int32_t group, int32_t top,
-                                                  int32_t rows, int32_t width, uint8_t flip,
-                                                  char *to) {
+static __attribute__((noinline, unused)) void sw_pad_rows(const sw_conv_params *p,
+                                                          const sw_conv_shape *s, const char *plane,
+                                                          int32_t group, int32_t top, int32_t rows,
+                                                          int32_t width, uint8_t flip, char *to) {
   const sw_conv_axis h = s->h, w = s->w;
   const ptrdiff_t pitch = s->in_channels * p->x.element_bytes, pixel = pitch / s->groups,
                   row = width * pixel;
@@ -39,8 +39,7 @@ static __attribute__((noinline, unused)) void sw_pad_rows(const sw_conv_params *
   const sw_vector fill = VEC(set1_epi8)((char)(p->x_zero_point ^ flip));
   const int32_t first = sw_min(sw_max(w.before, 0), width),
                 last = sw_max(sw_min(w.in + w.before, width), first);
-  const int is_contiguous = w.input_dilation == 1 && pixel == pitch;
-  const int is_as_given = is_contiguous && w.before == 0 && width == w.in && h.input_dilation == 1;
+  const int is_as_given = pixel == pitch && !w.before && width == w.in && !sw_is_transposed(s);
   for (int32_t i = 0, taken; i < rows; i += taken, to += taken * row) {
     const int32_t source = plane ? sw_conv_source(&h, top + i) : -1;
     taken = 1;
@@ -52,10 +51,11 @@ static __attribute__((noinline, unused)) void sw_pad_rows(const sw_conv_params *
     if (is_as_given) {
       taken = sw_min(rows - i, h.in - source);
       sw_copy(to, x, taken * row, flip);
-    } else if (is_contiguous) {
+    } else if (w.input_dilation == 1) {
+      const ptrdiff_t together = pixel == pitch ? last - first : 1;
       fill_bytes(to, first * pixel, fill);
-      if (last > first)
-        sw_copy(to + first * pixel, x + (first - w.before) * pixel, (last - first) * pixel, flip);
+      for (ptrdiff_t k = first; k < last; k += together)
+        sw_copy(to + k * pixel, x + (k - w.before) * pitch, together * pixel, flip);
       fill_bytes(to + last * pixel, (width - last) * pixel, fill);
     } else {
       for (int32_t k = 0; k < width; ++k) {

@@ -29,7 +29,7 @@ static void finish_block(const void *layer, const sw_panel *panel, sw_vector *su
 
 typedef void tiles_function(sw_tiling *t, int32_t count);
 
-#define TILES(form, vectors)                                                                       \
+#define DENSE_TILES(form, vectors)                                                                 \
   static void tiles_##form##_##vectors(sw_tiling *shared, int32_t count) {                         \
     sw_tiling t = *shared;                                                                         \
     t.row_pitch = vectors == 3 ? 4 : vectors, t.vector_pitch = 1;                                  \
@@ -38,17 +38,24 @@ typedef void tiles_function(sw_tiling *t, int32_t count);
       sw_tiles(&t, count, vectors, form, DENSE);                                                   \
     shared->ahead = t.ahead;                                                                       \
   }
-TILES(PAIRS, 1)
-TILES(PAIRS, 2)
-TILES(PAIRS, 3)
-TILES(PAIRS, 4) TILES(QUADS, 1) TILES(QUADS, 2) TILES(QUADS, 3) TILES(QUADS, 4) TILES(SPLIT, 1)
-    TILES(SPLIT, 2) TILES(MASKED, 1) TILES(MASKED, 2)
+DENSE_TILES(PAIRS, 1)
+DENSE_TILES(PAIRS, 2)
+DENSE_TILES(PAIRS, 3)
+DENSE_TILES(PAIRS, 4)
+DENSE_TILES(QUADS, 1)
+DENSE_TILES(QUADS, 2)
+DENSE_TILES(QUADS, 3)
+DENSE_TILES(QUADS, 4)
+DENSE_TILES(SPLIT, 1)
+DENSE_TILES(SPLIT, 2)
+DENSE_TILES(MASKED, 1)
+DENSE_TILES(MASKED, 2)
 
-        static tiles_function *const TILES_OF[][4] = {
-            [PAIRS] = {tiles_PAIRS_1, tiles_PAIRS_2, tiles_PAIRS_3, tiles_PAIRS_4},
-            [SPLIT] = {tiles_SPLIT_1, tiles_SPLIT_2},
-            [QUADS] = {tiles_QUADS_1, tiles_QUADS_2, tiles_QUADS_3, tiles_QUADS_4},
-            [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
+static tiles_function *const TILES_OF[][4] = {
+    [PAIRS] = {tiles_PAIRS_1, tiles_PAIRS_2, tiles_PAIRS_3, tiles_PAIRS_4},
+    [SPLIT] = {tiles_SPLIT_1, tiles_SPLIT_2},
+    [QUADS] = {tiles_QUADS_1, tiles_QUADS_2, tiles_QUADS_3, tiles_QUADS_4},
+    [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
 
 /* Some pixels' values in the order of a matched panel, with each pixel's pieces side by side. */
 static void shuffle(const sw_band *j, const sw_panel *panel, const int32_t *pixels, int32_t count) {

@@ -10,11 +10,10 @@
 #define BAND_PIXELS 128
 
 typedef struct {
-  /* The most output rows in a band. Of its padded input: the rows of a plane, and a row's pixels.
-   */
+  /* A band's most output rows. Of its padded input: the rows of a plane, and a row's pixels. */
   int32_t rows, in_rows, width;
   /* Where scratch holds each part. The band comes first. */
-  int64_t shuffled_at, pixels_at, steps_at, runs_at, bytes;
+  int64_t shuffled_at, pixels_at, places_at, steps_at, runs_at, bytes;
 } bands;
 
 static bands bands_of(const sw_conv_params *p, const sw_conv_shape *s, const sw_panels *a) {
@@ -29,7 +28,8 @@ static bands bands_of(const sw_conv_params *p, const sw_conv_shape *s, const sw_
   b.in_rows = (int32_t)sw_conv_reach(&s->h, b.rows);
   b.shuffled_at = sw_aligned(row * b.in_rows + BAND_SLACK);
   b.pixels_at = b.shuffled_at + sw_shuffled_bytes(a);
-  b.steps_at = b.pixels_at + 4LL * b.rows * s->w.out;
+  b.places_at = b.pixels_at + 4LL * b.rows * s->w.out;
+  b.steps_at = b.places_at + 4LL * b.rows * s->w.out;
   b.runs_at = b.steps_at + 4LL * a->runs.count * a->runs.steps;
   b.bytes = b.runs_at + 4LL * a->runs.count;
   return b;
@@ -41,39 +41,45 @@ typedef struct {
   sw_band in;
   /* The first result of the panel in hand. */
   char *out;
-  /* Of a block's results. */
-  int32_t places[BLOCK_TILES * MOST_TILE_ROWS], pitch;
+  /* Of a band's results, in bytes. */
+  int32_t *places;
 } job;
 
-static void fill_tables(job *j, const sw_conv_shape *s, const bands *b) {
+static void fill_tables(job *j, const sw_phased *l, const bands *b) {
+  const sw_conv_shape *const s = &l->s;
+  const sw_runs runs = j->in.a.runs;
   const int32_t pixel = s->group_in * j->range.element_bytes, row = b->width * pixel;
-  const int32_t down = s->h.stride * row, across = s->w.stride * pixel, width = s->w.out;
-  const int32_t rows = b->rows, steps = j->in.a.runs.steps;
+  const int32_t out_pixel = s->out_channels * j->range.element_bytes, width = s->w.out,
+                rows = sw_min(b->rows, s->h.out);
+  /* Unsigned, since a step that is never taken may be too long. */
+  const uint32_t down = (uint32_t)s->h.stride * row, across = (uint32_t)s->w.stride * pixel;
+  const uint32_t out_down = (uint32_t)l->down * l->w.out * out_pixel,
+                 out_across = (uint32_t)l->across * out_pixel;
+  int32_t *restrict const pixels = j->in.pixels, *restrict const places = j->places;
   if (width == 1)
     for (int32_t h = 0; h < rows; ++h)
-      j->in.pixels[h] = h * down;
+      pixels[h] = (int32_t)(h * down), places[h] = (int32_t)(h * out_down);
   else
     for (int32_t h = 0; h < rows; ++h)
-      for (int32_t w = 0; w < width; ++w)
-        j->in.pixels[h * width + w] = h * down + w * across;
-  for (int32_t run = 0, tap = 0; run < j->in.a.runs.count; ++run, tap += j->in.a.runs.taps) {
-    const int32_t w = tap % s->w.taps, h = tap / s->w.taps % s->h.taps,
-                  d = tap / s->w.taps / s->h.taps;
-    const int32_t offset = j->in.runs[run] =
-        (d * b->in_rows + h * s->h.dilation) * row + w * s->w.dilation * pixel;
-    for (int32_t step = 0; step < steps; ++step)
-      j->in.steps[run * steps + step] = offset + 4 * step;
-  }
-  j->pitch = s->out_channels * j->range.element_bytes;
-  /* Unsigned, since the last may lie past a small result. */
-  for (uint32_t i = 0; i < BLOCK_TILES * MOST_TILE_ROWS; ++i)
-    j->places[i] = (int32_t)(i * (uint32_t)j->pitch);
+      for (int32_t w = 0; w < width; ++w) {
+        pixels[h * width + w] = (int32_t)(h * down + w * across);
+        places[h * width + w] = (int32_t)(h * out_down + w * out_across);
+      }
+  for (int32_t d = 0, run = 0; d < s->d.taps; ++d)
+    for (int32_t h = 0; h < s->h.taps; h += s->w.taps < runs.taps ? runs.taps : 1)
+      for (int32_t w = 0; w < s->w.taps; w += runs.taps, ++run) {
+        const int32_t offset =
+            (d * b->in_rows + h * s->h.dilation) * row + w * s->w.dilation * pixel;
+        j->in.runs[run] = offset;
+        for (int32_t step = 0; step < runs.steps; ++step)
+          j->in.steps[run * runs.steps + step] = offset + 4 * step;
+      }
 }
 
 static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
                          int32_t count) {
   const job *j = layer;
-  sw_finish(&j->range, &panel->output, sums, j->places, count, j->out + done * j->pitch);
+  sw_finish(&j->range, &panel->output, sums, j->places + done, count, j->out);
 }
 
 static sw_grid grid_of(const sw_conv_shape *s, const sw_panels *a) {
@@ -82,41 +88,59 @@ static sw_grid grid_of(const sw_conv_shape *s, const sw_panels *a) {
   return grid;
 }
 
+/* One phase's share of a part, whose planes are `height` rows of the largest phase. */
+static void run_part(const sw_conv_params *p, const sw_phased *l, const bands *b, sw_part part,
+                     int32_t height, const char *panels, job *j) {
+  const sw_conv_shape *const s = &l->s;
+  const sw_panels *const a = &j->in.a;
+  const ptrdiff_t plane_bytes = (ptrdiff_t)b->in_rows * b->width * s->group_in * p->x.element_bytes;
+  for (int32_t taken; part.row < part.row_end; part.row += taken) {
+    taken = sw_band_rows(&part, height, b->rows);
+    const int32_t plane = part.row / height, top = part.row % height,
+                  rows = sw_min(taken, s->h.out - top);
+    for (int32_t i = part.panel; rows > 0 && i < part.panel_end; ++i) {
+      const int32_t group = i / a->count, first = i % a->count * a->channels;
+      for (int32_t d = 0; (i == part.panel || first == 0) && d < s->d.taps; ++d)
+        sw_pad_rows(p, s, sw_input_plane(p, s, plane, d), group, top * s->h.stride,
+                    (int32_t)sw_conv_reach(&s->h, rows), b->width, a->form == QUADS ? RAISED : 0,
+                    j->in.values + d * plane_bytes);
+      const int32_t pixel = (plane * l->h.out + top * l->down + l->row) * l->w.out + l->column;
+      j->out = sw_values_at(&p->out, pixel * s->out_channels + group * s->group_out + first).data;
+      run_panel(&j->in, (const sw_panel *)(panels + i * a->bytes), rows * s->w.out,
+                i + 1 == part.panel_end, j);
+    }
+  }
+}
+
 void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32_t end,
                void *memory) {
-  const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
   char *const scratch = memory;
+  sw_phased l;
   job j;
-  j.range = (sw_range)SW_RANGE_OF(p), j.in.a = sw_panels_of(p, s);
-  const bands b = bands_of(p, s, &j.in.a);
-  const ptrdiff_t plane_bytes = (ptrdiff_t)b.in_rows * b.width * s->group_in * p->x.element_bytes;
-  j.in.values = scratch, j.in.shuffled = scratch + b.shuffled_at,
-  j.in.pixels = (int32_t *)(scratch + b.pixels_at);
+  sw_select_phase(p, 0, &l);
+  j.range = (sw_range)SW_RANGE_OF(p), j.in.a = sw_panels_of(p, &l.s);
+  const bands b = bands_of(p, &l.s, &j.in.a);
+  const sw_grid grid = grid_of(&l.s, &j.in.a);
+  const int32_t height = l.s.h.out;
+  j.in.values = scratch, j.in.shuffled = scratch + b.shuffled_at;
+  j.in.pixels = (int32_t *)(scratch + b.pixels_at), j.places = (int32_t *)(scratch + b.places_at);
   j.in.steps = (int32_t *)(scratch + b.steps_at), j.in.runs = (int32_t *)(scratch + b.runs_at);
-  fill_tables(&j, s, &b);
-  while (begin < end) {
-    sw_part part = sw_next_part(grid_of(s, &j.in.a), &begin, end);
-    for (int32_t rows; part.row < part.row_end; part.row += rows) {
-      rows = sw_band_rows(&part, s->h.out, b.rows);
-      for (int32_t i = part.panel; i < part.panel_end; ++i) {
-        const int32_t group = i / j.in.a.count, first = i % j.in.a.count * j.in.a.channels;
-        for (int32_t d = 0; (i == part.panel || first == 0) && d < s->d.taps; ++d)
-          sw_pad_rows(p, s, sw_input_plane(p, s, part.row / s->h.out, d), group,
-                      part.row % s->h.out * s->h.stride, (int32_t)sw_conv_reach(&s->h, rows),
-                      b.width, j.in.a.form == QUADS ? RAISED : 0, j.in.values + d * plane_bytes);
-        const int32_t result = part.row * s->w.out * s->out_channels + group * s->group_out + first;
-        j.out = sw_values_at(&p->out, result).data;
-        run_panel(&j.in, (const sw_panel *)((const char *)cached + i * j.in.a.bytes),
-                  rows * s->w.out, i + 1 == part.panel_end, &j);
-      }
-    }
+  for (int32_t phase = 0; phase < l.down * l.across; ++phase) {
+    if (phase)
+      sw_select_phase(p, phase, &l);
+    fill_tables(&j, &l, &b);
+    for (int32_t item = begin; l.s.w.out && item < end;)
+      run_part(p, &l, &b, sw_next_part(grid, &item, end), height,
+               (const char *)cached + phase * j.in.a.bytes * grid.panels, &j);
   }
 }
 
 int64_t SW_CACHE(const sw_conv_params *p, void *memory) { return sw_pack_panels(p, memory); }
 
 sw_plan SW_PLAN(const sw_conv_params *p) {
-  const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
+  sw_phased l;
+  sw_select_phase(p, 0, &l);
+  const sw_conv_shape *const s = &l.s;
   const sw_panels a = sw_panels_of(p, s);
   const int64_t steps = (int64_t)a.runs.count * a.runs.steps;
   if (s->depthwise || !sw_has_form(p, steps))

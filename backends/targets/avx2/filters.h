@@ -47,10 +47,19 @@ static inline void sw_read_column(const sw_filters *f, int32_t index, sw_column 
     column->at[i] = (int16_t)(sw_get(weights, f->starts[i]) ^ flip);
 }
 
+/* One vector of a column, as int32. */
+static inline sw_vector sw_column_lanes(const sw_column *column, int32_t lane) {
+  int32_t lanes[LANES];
+  for (int i = 0; i < LANES; ++i)
+    lanes[i] = column->at[lane + i];
+  return sw_load(lanes);
+}
+
 /* int8 values, and a filter that has no gaps and one stride. */
 static inline int sw_is_3x3(const sw_conv_params *p, const sw_conv_shape *s) {
   return p->kernel.count == 2 && s->h.taps == 3 && s->w.taps == 3 && s->h.dilation == 1 &&
-         s->w.dilation == 1 && s->h.stride == s->w.stride && !sw_is_wide(&p->x);
+         s->w.dilation == 1 && s->h.stride == s->w.stride && s->h.input_dilation == 1 &&
+         s->w.input_dilation == 1 && !sw_is_wide(&p->x);
 }
 
 /* The form of a layer that reads its values as they come. */
@@ -103,10 +112,7 @@ static inline void sw_pack_step(const sw_column *columns, const uint8_t *flips, 
   }
   sw_vector weights = sw_splat(0), masks = weights;
   for (int k = 3; k >= 0; --k) {
-    int32_t lanes[LANES];
-    for (int i = 0; i < LANES; ++i)
-      lanes[i] = columns[k].at[lane + i];
-    sw_vector weight = sw_load(lanes), excess;
+    sw_vector weight = sw_column_lanes(&columns[k], lane), excess;
     if (form == MASKED) {
       const sw_vector mask = VEC(srai_epi32)(weight, 31);
       masks = VEC(slli_epi32)(masks, 8) | VEC(srli_epi32)(mask, 24);

@@ -21,8 +21,10 @@ def _has_form(arguments: Arguments, steps: int) -> bool:
 
 def _dense(x86: Set, arguments: Arguments) -> int | None:
     x, (d, h, w), groups = arguments["x"], conv_axes(arguments), arguments.get("groups", 1)
-    kernel, size = arguments.get("kernel"), x.dtype.itemsize
-    taps = kernel[-1] if kernel and arguments["dilation"][-1] == 1 else 1
+    if h.input_dilation * w.input_dilation <= C.MOST_PHASES:
+        h, w = h.largest_phase, w.largest_phase
+    last, size = h if len(arguments.get("kernel", ())) == 1 else w, x.dtype.itemsize
+    taps = last.taps if last.dilation == 1 else 1
     runs, length = d.taps * h.taps * w.taps // taps, taps * x.shape[-1] // groups
     steps = runs * _ceil_div(length * size, 4)
     if is_depthwise(arguments) or not _has_form(arguments, steps):
@@ -31,7 +33,8 @@ def _dense(x86: Set, arguments: Arguments) -> int | None:
     out_row = w.out * arguments["out"].shape[-1] // groups * size
     least = max(_ceil_div(C.BAND_PIXELS, w.out), h.reach(1) // h.stride)
     rows = min(max(C.BAND_BYTES // (row * h.stride + out_row), least), h.out)
-    total = round_up(row * h.reach(rows) + C.BAND_SLACK, 64) + 4 * (rows * w.out + steps + runs)
+    total = round_up(row * h.reach(rows) + C.BAND_SLACK, 64)
+    total += 4 * (2 * rows * w.out + steps + runs)
     if size == 1 and not x86.has_vnni and length >= C.WINDOW:
         total += C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * runs * round_up(length, x86.vector_bytes)
     return int(total)
@@ -62,8 +65,8 @@ def _depthwise(x86: Set, arguments: Arguments) -> int | None:
 
 
 def _is_3x3(arguments: Arguments, stride: int) -> bool:
-    window = [list(arguments[name]) for name in ("kernel", "stride", "dilation")]
-    return window == [[3, 3], [stride, stride], [1, 1]] and is_int8(arguments)
+    window = [list(arguments[name]) for name in ("kernel", "stride", "dilation", "input_dilation")]
+    return window == [[3, 3], [stride, stride], [1, 1], [1, 1]] and is_int8(arguments)
 
 
 def _sliding(x86: Set, arguments: Arguments) -> int | None:

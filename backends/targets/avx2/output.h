@@ -120,8 +120,8 @@ static void finish_in_place(const sw_range *r, const sw_output *o, sw_vector *su
 /* Stores `count` pixels at `out` plus their `places`, in order. Their sums include the bias, and
  * are overwritten. */
 static __attribute__((noinline, unused)) void sw_finish(const sw_range *r, const sw_output *o,
-                                                sw_vector *sums, const int32_t *places,
-                                                int32_t count, char *out) {
+                                                        sw_vector *sums, const int32_t *places,
+                                                        int32_t count, char *out) {
   int32_t i = 0;
   if (!o->is_quick)
     finish_in_place(r, o, sums, count);

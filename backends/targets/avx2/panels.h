@@ -5,6 +5,7 @@
 #include "band.h"
 #include "matching.h"
 #include "output.h"
+#include "phases.h"
 
 /* A filter is `count` runs of `length` values that are contiguous in a band. */
 typedef struct {
@@ -38,10 +39,10 @@ typedef struct {
 } sw_panels;
 
 static inline sw_panels sw_panels_of(const sw_conv_params *p, const sw_conv_shape *s) {
-  const int32_t last = p->kernel.count - 1;
+  const sw_conv_axis *const last = p->kernel.count == 1 ? &s->h : &s->w;
   sw_panels a;
   a.form = sw_form_of(p);
-  a.runs.taps = last >= 0 && p->dilation.at[last] == 1 ? p->kernel.at[last] : 1;
+  a.runs.taps = last->dilation == 1 ? last->taps : 1;
   a.runs.count = s->taps / a.runs.taps, a.runs.length = a.runs.taps * s->group_in;
   a.runs.steps = sw_is_wide(&p->x) ? sw_ceil_div(a.runs.length, 2) : sw_ceil_div(a.runs.length, 4);
   a.channels = a.form == SPLIT ? PANEL / 2 : PANEL;
@@ -56,12 +57,31 @@ static inline sw_panels sw_panels_of(const sw_conv_params *p, const sw_conv_shap
   return a;
 }
 
-static inline void start_panel(const sw_filters *f, sw_form form, sw_panel *panel) {
+/* The taps that a phase skips would have read the zero point. */
+static inline void restore_zero_points(const sw_filters *f, const sw_phased *l, sw_vector *bias) {
+  for (int32_t i = 0; i < l->s.d.taps * l->h.taps * l->w.taps * l->s.group_in; ++i) {
+    const int32_t tap = i / l->s.group_in;
+    if (sw_has_tap(l->h_taps, tap / l->w.taps % l->h.taps) &&
+        sw_has_tap(l->w_taps, tap % l->w.taps))
+      continue;
+    sw_column column;
+    sw_read_column(f, i, &column);
+    for (int32_t lane = 0; lane < f->count; lane += LANES)
+      bias[lane / LANES] =
+          VEC(add_epi32)(bias[lane / LANES], VEC(mullo_epi32)(sw_column_lanes(&column, lane),
+                                                              sw_splat(f->p->x_zero_point)));
+  }
+}
+
+static inline void start_panel(const sw_filters *f, const sw_phased *l, sw_form form,
+                               sw_panel *panel) {
   if (f->p->multiplier.data)
     sw_pack_output(f, &panel->output);
   panel->vectors = sw_ceil_div(f->count, LANES), panel->step_count = panel->piece_count = 0;
   for (int32_t v = 0; v < panel->vectors; ++v)
     sw_pack_bias(f, v * LANES, form, panel->bias + v * sw_bias_vectors(form));
+  if (l->down * l->across > 1 && f->p->x_zero_point)
+    restore_zero_points(f, l, panel->bias);
 }
 
 static inline void add_step(sw_panel *panel, const sw_column *columns, const uint8_t *flips,
@@ -74,27 +94,32 @@ static inline void add_step(sw_panel *panel, const sw_column *columns, const uin
 }
 
 /* `count` columns of a run, with zeros past its end. */
-static inline void read_columns(const sw_filters *f, const sw_runs *runs, int32_t run,
-                                int32_t first, int32_t count, sw_column *columns) {
-  for (int32_t i = first; i < first + count; ++i)
-    sw_read_column(f, i < runs->length ? run * runs->length + i : -1, columns++);
+static inline void read_columns(const sw_filters *f, const sw_phased *l, const sw_runs *runs,
+                                int32_t run, int32_t first, int32_t count, sw_column *columns) {
+  for (int32_t i = first; i < first + count; ++i) {
+    int32_t index = i < runs->length ? run * runs->length + i : -1;
+    if (index >= 0 && l->down * l->across > 1)
+      index = sw_layer_tap(l, index / l->s.group_in) * l->s.group_in + index % l->s.group_in;
+    sw_read_column(f, index, columns++);
+  }
 }
 
-static inline void pack_in_order(const sw_filters *f, const sw_panels *a, sw_panel *panel) {
+static inline void pack_in_order(const sw_filters *f, const sw_phased *l, const sw_panels *a,
+                                 sw_panel *panel) {
   const int32_t depth = 4 / f->p->x.element_bytes;
-  start_panel(f, a->form, panel);
+  start_panel(f, l, a->form, panel);
   for (int32_t run = 0; run < a->runs.count; ++run)
     for (int32_t step = 0; step < a->runs.steps; ++step) {
       sw_column columns[4];
-      read_columns(f, &a->runs, run, step * depth, depth, columns);
+      read_columns(f, l, &a->runs, run, step * depth, depth, columns);
       add_step(panel, columns, NULL, a->form);
     }
 }
 
 /* One vector of a run's values. A window that needs over four steps has the rest in a second piece.
  */
-static inline void pack_piece(const sw_filters *f, const sw_panels *a, int32_t run, int32_t offset,
-                              sw_panel *panel) {
+static inline void pack_piece(const sw_filters *f, const sw_phased *l, const sw_panels *a,
+                              int32_t run, int32_t offset, sw_panel *panel) {
   sw_piece *const pieces = (sw_piece *)((char *)panel + a->pieces_at);
   int32_t *const steps = (int32_t *)((char *)panel + a->steps_at);
   const int32_t first = panel->piece_count;
@@ -102,7 +127,7 @@ static inline void pack_piece(const sw_filters *f, const sw_panels *a, int32_t r
     /* The first is the zeros of a value that has no partner. */
     sw_column columns[1 + WINDOW], four[4];
     sw_read_column(f, -1, columns);
-    read_columns(f, &a->runs, run, offset + at, WINDOW, columns + 1);
+    read_columns(f, l, &a->runs, run, offset + at, WINDOW, columns + 1);
     const sw_matching m = sw_match(columns + 1, sw_min(WINDOW, a->runs.length - offset - at));
     for (int32_t step = 0; step < m.steps; ++step) {
       const int32_t index = first + step / 4, place = at + step % 4 * 4;
@@ -122,29 +147,36 @@ static inline void pack_piece(const sw_filters *f, const sw_panels *a, int32_t r
 
 /* Returns whether that saves time. A vector's step takes 3 instructions where MASKED takes 4, and
  * a piece about as long as 4. */
-static inline int pack_matched(const sw_filters *f, const sw_panels *a, sw_panel *panel) {
-  start_panel(f, QUADS, panel);
+static inline int pack_matched(const sw_filters *f, const sw_phased *l, const sw_panels *a,
+                               sw_panel *panel) {
+  start_panel(f, l, QUADS, panel);
   for (int32_t run = 0; run < a->runs.count; ++run)
     for (int32_t offset = 0; offset < a->runs.length; offset += VECTOR_BYTES)
-      pack_piece(f, a, run, offset, panel);
+      pack_piece(f, l, a, run, offset, panel);
   return 3LL * panel->step_count * panel->vectors + 4LL * panel->piece_count <
          4LL * a->runs.count * a->runs.steps * panel->vectors;
 }
 
+/* As [phase][group][panel]. */
 static inline int64_t sw_pack_panels(const sw_conv_params *p, char *memory) {
-  const sw_conv_shape s = sw_conv_shape_of(p);
-  const sw_panels a = sw_panels_of(p, &s);
+  sw_phased l;
+  sw_select_phase(p, 0, &l);
+  const sw_panels a = sw_panels_of(p, &l.s);
+  const int32_t each = l.s.groups * a.count;
   /* Weights that are too large to match are so throughout a layer. */
   int32_t tries = !HAS_VNNI && a.most_pieces ? 4 : 0;
-  for (int32_t i = 0; memory && i < s.groups * a.count; ++i) {
-    const sw_filters f = sw_filters_of(p, &s, i / a.count, i % a.count * a.channels, a.channels);
-    sw_panel *const panel = (sw_panel *)(memory + i * a.bytes);
-    const int is_matched = tries > 0 && pack_matched(&f, &a, panel);
-    tries += is_matched ? 1 : -1;
-    if (!is_matched)
-      pack_in_order(&f, &a, panel);
+  for (int32_t phase = 0; memory && phase < l.down * l.across; ++phase) {
+    sw_select_phase(p, phase, &l);
+    for (int32_t i = 0; i < each; ++i, memory += a.bytes) {
+      const sw_filters f =
+          sw_filters_of(p, &l.s, i / a.count, i % a.count * a.channels, a.channels);
+      const int is_matched = tries > 0 && pack_matched(&f, &l, &a, (sw_panel *)memory);
+      tries += is_matched ? 1 : -1;
+      if (!is_matched)
+        pack_in_order(&f, &l, &a, (sw_panel *)memory);
+    }
   }
-  return a.bytes * s.groups * a.count;
+  return a.bytes * each * l.down * l.across;
 }
 
 #endif

@@ -39,7 +39,10 @@ SW_INLINE void sw_copy(char *to, const char *from, ptrdiff_t bytes, uint8_t flip
     return;                                                                                        \
   }
   SW_COPY_PIECES(sw_vector)
-  SW_COPY_PIECES(__m128i) SW_COPY_PIECES(uint64_t) SW_COPY_PIECES(uint32_t) SW_COPY_PIECES(uint8_t)
+  SW_COPY_PIECES(__m128i)
+  SW_COPY_PIECES(uint64_t)
+  SW_COPY_PIECES(uint32_t)
+  SW_COPY_PIECES(uint8_t)
 }
 
 SW_INLINE sw_vector sw_even_lanes(sw_vector value) {
