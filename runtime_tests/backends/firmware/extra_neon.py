@@ -62,13 +62,13 @@ def shuffle(draw):
 
 
 def float_rows(draw):
-    """Rows over several bands, at every end of a tile, and with values that are not numbers."""
+    """Rows over several bands, at every end of a tile, and with values that are not finite."""
     sizes = [draw(widths), draw(widths | st.integers(100, 200))]
     x = torch.randn(draw(st.integers(1, 9) | st.integers(58, 130)), sizes[1])
     weight = narrow_weight(draw, sizes)
     if weight["scales"] is not None:
         x = x.masked_fill(torch.rand(x.shape) < draw(st.sampled_from([0, 0.02])), torch.nan)
-        x[0] = x[0].abs() * draw(st.sampled_from([1, -1, 1e-35, 1e20]))
+        x[0] = x[0].abs() * draw(st.sampled_from([1, -1, 1e-35, 1e20, -torch.inf]))
         weight["weight"][-1, :2] = draw(st.sampled_from([-128, 127]))
     geometry = dict.fromkeys(("stride", "dilation", "input_dilation", "before", "after"), ())
     return {"x": x, **weight, "bias": torch.randn(sizes[0]), **geometry, "groups": 1}

@@ -13,5 +13,7 @@ from runtime_tests.backends.firmware.test_sweep import sweeps_of
 @pytest.mark.parametrize("target", ["neon", *NEON_VARIANTS, "hexagon"])
 def test_layers_build_without_warnings_and_match_the_reference(target, level):
     require(target)
-    (sweep,) = sweeps_of(["conv", "matmul"], target, thinning=12)
+    floats = ["float_conv"] * (target != "hexagon")
+    floats += ["float_attention", "float_recurrent"] * (target == "neon")
+    (sweep,) = sweeps_of(["conv", "matmul", *floats], target, thinning=12)
     sweep.check(f"{CLANG} {level} -Wall -Wextra -Werror", checked=False)

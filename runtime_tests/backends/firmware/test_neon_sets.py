@@ -127,6 +127,7 @@ def test_a_macs_kernels_and_probes_compile_and_link(tmp_path):
     zig = [*toolchain.find_compiler("neon").command, "-target", "aarch64-macos"]
     strict = ["-std=c99", "-O0", "-fno-sanitize=undefined", "-Wall", "-Wextra", "-Werror"]
     names = ["cpu_neon.c", "cpu_neon_i8mm.c", "conv_neon_i8mm.c", "recurrent_neon.c"]
+    names += ["float_conv_neon_plain.c", "float_conv_half_neon.c"]
     for name in names:
         core = "apple_m2" if flags[name] else "generic"
         toolchain._run([*zig, f"-mcpu={core}", *strict, "-c", name, "-o", f"{name}.o"], tmp_path)
