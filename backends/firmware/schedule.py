@@ -9,6 +9,7 @@ import torch
 from executorch.exir import schema
 
 from stagewise.backends.firmware.exactness import is_exact_aten, is_exact_kernel
+from stagewise.backends.format.pairs import unmarked
 from stagewise.backends.format.report import Place
 from stagewise.backends.ops import OPS
 from stagewise.backends.support import executorch_private, torch_private
@@ -129,7 +130,7 @@ def read_schedule(file: Any, places: Sequence[Place]) -> Schedule:
         if isinstance(value.val, schema.IntList | schema.TensorList | schema.OptionalTensorList):
             values[index] = [values[item] if item >= 0 else None for item in value.val.items]
     instructions = [
-        _instruction(instruction.instr_args, plan.operators, values, place)
+        _instruction(unmarked(instruction.instr_args, plan), plan.operators, values, place)
         for instruction, place in zip(plan.chains[0].instructions, places, strict=True)
     ]
     arena_bytes = sum(plan.non_const_buffer_sizes)

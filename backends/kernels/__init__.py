@@ -81,6 +81,7 @@ def _functions(kernel: Kernel) -> dict[str, str]:
     """Its symbols, by the macros that name them in a shared source."""
     suffixes = {"SW_KERNEL": "", "SW_PLAN": "_plan"}
     suffixes |= {"SW_CACHE": "_cache"} if kernel.caches else {}
+    suffixes |= {"SW_ORDER": "_order"} if kernel.has_order else {}
     return {macro: kernel.symbol + suffix for macro, suffix in suffixes.items()}
 
 
@@ -106,4 +107,6 @@ def _header(kernels: Sequence[Kernel], prefix: str) -> str:
             ]
             if kernel.caches:
                 lines.append(f"int64_t {symbol}_cache(const {params} *p, void *memory);")
+            if kernel.has_order:
+                lines.append(f"sw_order {symbol}_order(const {params} *p);")
     return "\n".join([*lines, "#endif", ""])

@@ -22,6 +22,13 @@
  * memory as its second argument, `const void *cached`. The constants are the operands that are
  * constant in every call of the op, such as weights, and never its activations, state or mask.
  *
+ * A host's kernel that is declared with `has_order` says which pixels its items write:
+ *
+ *   sw_order sw_<op>_<set>_order(const params *p)
+ *
+ * A host may then hold only some pixels of its result, or of an input that it reads pixel by
+ * pixel. So it touches no others of them than its items' own.
+ *
  * A host checks and plans a call again only when a shape or an address changes. So a plan reads no
  * values but constants. Nor does a check of Stagewise's, unless its op has an index tensor or is
  * `expression`; those, and users' checks, run every time. */
@@ -109,6 +116,12 @@ typedef struct {
   /* For each thread. */
   int64_t scratch_bytes;
 } sw_plan;
+
+/* Each run of `items` items writes the next `pixels` pixels of the result, or all that are left. A
+ * pixel is the whole of the last axis. `pixels` is 0 if the items go in any other order. */
+typedef struct {
+  int32_t items, pixels;
+} sw_order;
 
 /* In a check: returns the text of the requirement when it does not hold. */
 #define SW_REQUIRE(condition, text)                                                                \

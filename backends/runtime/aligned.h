@@ -28,4 +28,22 @@ inline Memory allocate(int64_t bytes) {
   return Memory(fails ? nullptr : memory);
 }
 
+// A thread's own scratch. It grows to the most that was asked of it.
+class Scratch {
+public:
+  bool reserve(int64_t bytes) {
+    if (bytes > bytes_) {
+      memory_ = allocate(bytes);
+      bytes_ = memory_ ? bytes : 0;
+    }
+    return bytes <= bytes_;
+  }
+
+  void *get() const { return memory_.get(); }
+
+private:
+  Memory memory_;
+  int64_t bytes_ = 0;
+};
+
 } // namespace stagewise

@@ -125,13 +125,15 @@ def _variant(kernel: Kernel, runs: str) -> str:
     cached = "cached" * kernel.caches
     inputs = f"{_PARAMS}, cached" if kernel.caches else _PARAMS
     cache = f"[](const void *p, void *memory) {{ return {symbol}_cache({_PARAMS}, memory); }}"
+    order = f"[](const void *p) {{ return {symbol}_order({_PARAMS}); }}"
     lines = [
         f'    {{{runs}, {str(kernel.wide_weights).lower()}, "{symbol}",',
         f"[](const void *p) {{ return {symbol}_plan({_PARAMS}); }},",
         f"[](const void *p, const void *{cached}, int32_t begin, int32_t end, void *scratch) {{",
         f"  {symbol}({inputs}, begin, end, scratch);",
         "},",
-        f"{cache if kernel.caches else 'nullptr'}}},",
+        f"{cache if kernel.caches else 'nullptr'},",
+        f"{order if kernel.has_order else 'nullptr'}}},",
     ]
     return "\n     ".join(lines)
 

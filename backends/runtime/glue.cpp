@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "pairs.h"
 #include "records.h"
 #include "workers.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 std::atomic<bool> portable_only{false}, always_thread{false};
 std::atomic<stagewise_observer> observer{nullptr};
+std::atomic<int64_t> versions{0};
 
 // Passes `word` all that may differ between two runs of an argument, until it returns false. What
 // comes first says how much follows. A tensor's strides follow from its sizes.
@@ -69,7 +71,7 @@ bool is_prepared(const Op &op, const Call &call, Stack stack) {
 const char *prepare(Context &context, const Op &op, Call &call, Stack stack) {
   call.arguments.clear();
   call.params.assign(op.params_bytes / sizeof(call.params[0]) + 1, {});
-  Reader reader(stack, op.takes_channels_last, call.list);
+  Reader reader(stack, op.takes_channels_last, call.list, call.operands);
   sw_tensor &out = op.read(reader, call.params.data());
   reader.require(!reader.more(), "it has more arguments than this version of Stagewise knows");
   reader.read_result(out, op.result, nullptr);
@@ -93,6 +95,8 @@ const char *prepare(Context &context, const Op &op, Call &call, Stack stack) {
   for (Choice &choice : call.choices)
     choice.plan.reset();
   call.first = 0;
+  call.result = &out;
+  call.version = ++versions, call.paired_version = 0;
   call.is_empty = sw_elements(&out) == 0;
   call.is_portable = portable_only;
   return nullptr;
@@ -125,54 +129,157 @@ sw_plan plan(const Op &op, size_t index, Lease &lease) {
   return takes ? plan : sw_decline();
 }
 
-// Returns false, having run nothing, if the temporary allocator cannot supply the scratch.
-bool run(Context &context, const Variant &variant, const Call &call, const Choice &choice) {
-  const sw_plan &plan = *choice.plan;
-  void *scratch = nullptr;
-  if (plan.scratch_bytes) {
-    auto memory = context.allocate_temp(whole_lines(plan.scratch_bytes), SW_SCRATCH_ALIGNMENT);
-    if (!memory.ok())
-      return false;
-    scratch = memory.get();
-  }
-  const Team team = team_for(plan.items, always_thread ? INT64_MAX : plan.cost);
-  if (const auto observe = observer.load())
-    observe(variant.name, team.threads, plan.scratch_bytes);
-  run_items({variant.run, call.params.data(), choice.cache.get()}, plan, team, scratch);
-  return true;
+// Makes a call's parameters hold for this run. Returns what is wrong with it, or null.
+const char *refresh(Context &context, const Op &op, Lease &lease, Stack stack) {
+  if (is_prepared(op, lease.call(), stack))
+    return nullptr;
+  const char *problem = prepare(context, op, lease.call(), stack);
+  lease.count_bytes();
+  return problem;
 }
 
-// Runs a call on the first variant that this CPU has, that takes it, and that gets its memory.
-const char *run_first(Context &context, const Op &op, Lease &lease) {
+// The first variant from `i` on that this CPU has and that takes the call, or the count of them.
+size_t next_taker(const Op &op, Lease &lease, size_t i = 0) {
   Call &call = lease.call();
-  for (size_t i = call.first; i < op.variants.size(); ++i) {
+  for (i = std::max(i, call.first); i < op.variants.size(); ++i) {
     Choice &choice = call.choices[i];
     if (!choice.plan) {
       choice.plan = plan(op, i, lease);
-      call.first += choice.plan->items < 0 && call.first == i;
+      const bool takes = choice.plan->items >= 0;
+      const auto order = op.variants[i].order;
+      choice.order = takes && order ? order(call.params.data()) : sw_order{};
+      call.first += !takes && call.first == i;
       lease.count_bytes();
     }
-    if (choice.plan->items >= 0 && run(context, op.variants[i], call, choice))
-      return nullptr;
+    if (choice.plan->items >= 0)
+      break;
+  }
+  return i;
+}
+
+Member member_of(const Op &op, const Call &call, size_t index) {
+  const Variant &variant = op.variants[index];
+  const Choice &choice = call.choices[index];
+  const Job job = {variant.run, call.params.data(), choice.cache.get()};
+  return {variant.name,
+          job,
+          op.params_bytes,
+          *choice.plan,
+          choice.order,
+          call.result,
+          {call.operands.data(), call.operands.size()}};
+}
+
+Team team_of(int32_t items, int64_t cost) {
+  return team_for(items, always_thread ? INT64_MAX : cost);
+}
+
+void report(const Member &member, Team team, const sw_plan &plan) {
+  if (const auto observe = observer.load())
+    observe(member.name, team.threads, plan.scratch_bytes);
+}
+
+void run(const Member &member, void *scratch) {
+  const Team team = team_of(member.plan.items, member.plan.cost);
+  report(member, team, member.plan);
+  run_items(member.job, member.plan, team, scratch);
+}
+
+// Runs a call on the first variant that takes it, and that gets its memory.
+const char *run_first(Context &context, const Op &op, Lease &lease) {
+  for (size_t i = 0; (i = next_taker(op, lease, i)) < op.variants.size(); ++i) {
+    const Member member = member_of(op, lease.call(), i);
+    if (!member.plan.scratch_bytes)
+      return run(member, nullptr), nullptr;
+    auto scratch =
+        context.allocate_temp(whole_lines(member.plan.scratch_bytes), SW_SCRATCH_ALIGNMENT);
+    if (scratch.ok())
+      return run(member, scratch.get()), nullptr;
   }
   return "the temporary allocator has no room for its scratch. Give it report.temporary_bytes";
+}
+
+// A checked call on its best variant, if that could run in a pair.
+std::optional<Member> as_member(const Op &op, Lease &lease) {
+  const Call &call = lease.call();
+  if (call.is_empty || call.arguments.empty())
+    return {};
+  const size_t i = next_taker(op, lease);
+  if (i == op.variants.size() || !call.choices[i].order.pixels)
+    return {};
+  return member_of(op, call, i);
+}
+
+// A pair gains nothing on one thread, and a profile should give each layer its own time.
+bool should_defer(Context &context, const Op &op, Lease &lease) {
+  // A pointwise layer takes about three times as long as the depthwise one before it.
+  constexpr int64_t kPairOverFirst = 4;
+  const auto first = context.internal_event_tracer() ? std::nullopt : as_member(op, lease);
+  return first && team_of(first->plan.items, kPairOverFirst * first->plan.cost).threads > 1;
+}
+
+// The temporary allocator need only have room for one call's scratch, so a pair takes none of it.
+thread_local Scratch pair_scratch;
+
+// Returns false, having run nothing, if the two had better run one after the other.
+bool run_pair(const Member &first, int64_t version, const Op &op, Lease &lease) {
+  Call &call = lease.call();
+  if (call.paired_version != version) {
+    const auto second = as_member(op, lease);
+    call.pair = second ? Pair::of(first, *second) : std::nullopt;
+    call.paired_version = version;
+  }
+  if (!call.pair)
+    return false;
+  const sw_plan &plan = call.pair->plan();
+  Team team = team_of(call.pair->second().plan.items, plan.cost);
+  if (!call.pair->pays_on(team.threads) || !pair_scratch.reserve(plan.scratch_bytes))
+    return false;
+  team.threads = std::min(team.threads, plan.items);
+  report(first, team, plan), report(call.pair->second(), team, plan);
+  run_items(call.pair->job(), plan, team, pair_scratch.get());
+  return true;
+}
+
+// Fails the instruction if there is a problem.
+bool passes(Context &context, const Op &op, const char *problem) {
+  if (problem) {
+    ET_LOG(Error, "stagewise::%s: %s", op.name, problem);
+    context.fail(executorch::runtime::Error::InvalidArgument);
+  }
+  return !problem;
+}
+
+// Runs a deferred call, with the next if it can. Returns whether that one is left to run.
+bool catch_up(Context &context, const Link::Deferred &deferred, const Op &op, Lease &lease) {
+  const Op &first_op = *deferred.op;
+  // Another thread may have freed its record since.
+  Lease first_lease(deferred.stack);
+  if (!passes(context, first_op, refresh(context, first_op, first_lease, deferred.stack)))
+    return false;
+  const auto first = as_member(first_op, first_lease);
+  if (first && run_pair(*first, first_lease.call().version, op, lease))
+    return false;
+  if (first && pair_scratch.reserve(first->plan.scratch_bytes))
+    return run(*first, pair_scratch.get()), true;
+  return passes(context, first_op, run_first(context, first_op, first_lease));
 }
 
 } // namespace
 
 void call(Context &context, const Op &op, Stack stack) {
+  Link link(stack);
+  // Any that a first call finds is from a run that was given up.
+  const auto deferred = link.take();
   Lease lease(stack);
-  const char *problem = nullptr;
-  if (!is_prepared(op, lease.call(), stack)) {
-    problem = prepare(context, op, lease.call(), stack);
-    lease.count_bytes();
-  }
-  if (!problem && !lease.call().is_empty)
-    problem = run_first(context, op, lease);
-  if (problem) {
-    ET_LOG(Error, "stagewise::%s: %s", op.name, problem);
-    context.fail(executorch::runtime::Error::InvalidArgument);
-  }
+  if (!passes(context, op, refresh(context, op, lease, stack)))
+    return;
+  if (link.is_first() && should_defer(context, op, lease))
+    return link.defer({&op, stack});
+  if (!link.is_first() && deferred && !catch_up(context, *deferred, op, lease))
+    return;
+  if (!lease.call().is_empty)
+    passes(context, op, run_first(context, op, lease));
 }
 
 } // namespace stagewise

@@ -24,6 +24,8 @@ struct Variant {
   Run run;
   // Null unless it caches.
   int64_t (*cache)(const void *params, void *memory);
+  // Null unless it can run in a pair.
+  sw_order (*order)(const void *params) = nullptr;
 };
 
 struct Op {
@@ -42,7 +44,8 @@ struct Op {
   executorch::runtime::Span<const Variant> variants;
 };
 
-// Runs one instruction. It is checked and planned only if it has changed since its last run.
+// Runs one instruction. It is checked and planned only if it has changed since its last run. The
+// first of a pair may leave its work to the second.
 void call(Context &context, const Op &op, Stack stack);
 
 // Generated: every op's entry point.

@@ -35,11 +35,19 @@ bool is_indexable(const executorch::aten::Tensor &tensor) {
   return true;
 }
 
+size_t bytes_of(const sw_tensor &x) { return size_t(sw_elements(&x)) * x.element_bytes; }
+
 } // namespace
 
-Reader::Reader(Stack stack, bool takes_channels_last, std::vector<sw_tensor> &list)
-    : stack_(stack), takes_channels_last_(takes_channels_last), list_(list) {
-  list_.clear();
+bool overlap(const sw_tensor &a, const sw_tensor &b) {
+  const uintptr_t first = uintptr_t(a.data), second = uintptr_t(b.data);
+  return std::max(first, second) < std::min(first + bytes_of(a), second + bytes_of(b));
+}
+
+Reader::Reader(Stack stack, bool takes_channels_last, std::vector<sw_tensor> &list,
+               std::vector<sw_tensor *> &operands)
+    : stack_(stack), takes_channels_last_(takes_channels_last), list_(list), operands_(operands) {
+  list_.clear(), operands_.clear();
 }
 
 bool Reader::require(bool condition, const char *problem) {
@@ -107,8 +115,7 @@ void Reader::read(sw_tensor &tensor, Types type) {
   EValue &from = take();
   if (require(from.isTensor(), "an argument is not a tensor"))
     describe(from.toTensor(), type, tensor);
-  if (require(operand_count_ < kMostOperands, "it has too many tensors"))
-    operands_[operand_count_++] = &tensor;
+  operands_.push_back(&tensor);
 }
 
 void Reader::read(sw_tensors &list, Types type) {
@@ -140,19 +147,16 @@ void Reader::read_result(sw_tensor &tensor, Types type, const sw_ints *shape) {
 }
 
 bool Reader::separate(Context &context, const sw_tensor &result) {
-  const auto bytes = [](const sw_tensor &x) { return size_t(sw_elements(&x)) * x.element_bytes; };
-  const uintptr_t start = uintptr_t(result.data), end = start + bytes(result);
   bool overlaps = false;
-  for (size_t i = 0; i < operand_count_; ++i) {
-    sw_tensor &operand = *operands_[i];
-    const uintptr_t at = uintptr_t(operand.data);
-    if (std::max(at, start) >= std::min(at + bytes(operand), end))
+  for (sw_tensor *each : operands_) {
+    sw_tensor &operand = *each;
+    if (!overlap(operand, result))
       continue;
     overlaps = true;
-    auto copy = context.allocate_temp(bytes(operand), SW_SCRATCH_ALIGNMENT);
+    auto copy = context.allocate_temp(bytes_of(operand), SW_SCRATCH_ALIGNMENT);
     if (require(copy.ok(), "the temporary allocator has no room for a copy of an input. Give it "
                            "report.temporary_bytes"))
-      operand.data = std::memcpy(copy.get(), operand.data, bytes(operand));
+      operand.data = std::memcpy(copy.get(), operand.data, bytes_of(operand));
   }
   return overlaps;
 }

@@ -26,11 +26,15 @@ using Types = uint64_t;
 constexpr Types admit(ScalarType one) { return Types{1} << (int(one) & 63); }
 constexpr Types kAnyType = ~Types{0};
 
+// Whether they share a byte.
+bool overlap(const sw_tensor &a, const sw_tensor &b);
+
 // Reads a call's arguments in order, and keeps the first thing that is wrong with them.
 class Reader {
 public:
-  // `list` gets the entries of a list of tensors.
-  Reader(Stack stack, bool takes_channels_last, std::vector<sw_tensor> &list);
+  // `list` gets the entries of a list of tensors, and `operands` the places of the other tensors.
+  Reader(Stack stack, bool takes_channels_last, std::vector<sw_tensor> &list,
+         std::vector<sw_tensor *> &operands);
 
   // False once only the result is left: an older file has no trailing arguments.
   bool more() const { return next_ + kResultSlots < stack_.size(); }
@@ -52,8 +56,6 @@ public:
   const char *problem() const { return problem_; }
 
 private:
-  static constexpr size_t kMostOperands = 16;
-
   EValue &take();
   int32_t narrow(int64_t value);
   void describe(const executorch::aten::Tensor &from, Types type, sw_tensor &to);
@@ -63,8 +65,7 @@ private:
   bool takes_channels_last_;
   const char *problem_ = nullptr;
   std::vector<sw_tensor> &list_;
-  sw_tensor *operands_[kMostOperands];
-  size_t operand_count_ = 0;
+  std::vector<sw_tensor *> &operands_;
 };
 
 } // namespace stagewise

@@ -119,7 +119,7 @@ Lease::~Lease() {
 void Lease::count_bytes() {
   int64_t bytes = sizeof(Call) + bytes_of(call_->params) + bytes_of(call_->list) +
                   bytes_of(call_->arguments) + bytes_of(call_->constants) +
-                  bytes_of(call_->choices);
+                  bytes_of(call_->operands) + bytes_of(call_->choices);
   for (const Choice &choice : call_->choices)
     bytes += choice.cache_bytes;
   const int64_t added = bytes - record_->bytes;

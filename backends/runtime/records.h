@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "aligned.h"
+#include "pairs.h"
 #include "reader.h"
 
 namespace stagewise {
@@ -19,6 +20,7 @@ using Words = std::vector<int64_t>;
 // One variant's answer to a call. The cache outlasts the plan, which is for one set of shapes.
 struct Choice {
   std::optional<sw_plan> plan;
+  sw_order order{};
   Memory cache;
   int64_t cache_bytes = 0;
   bool declines_constants = false;
@@ -28,12 +30,20 @@ struct Call {
   // The op's parameters, and the entries of its list of tensors.
   std::vector<std::max_align_t> params;
   std::vector<sw_tensor> list;
+  // Its other tensors, in the parameters.
+  std::vector<sw_tensor *> operands;
+  const sw_tensor *result = nullptr;
   // What the plans and the caches were made from. Empty if the plans are not to be used again.
   Words arguments, constants;
   // For each variant. Those before `first` decline.
   std::vector<Choice> choices;
   size_t first = 0;
   bool is_empty = false, is_portable = false;
+  // No two readings of any calls have the same one.
+  int64_t version = 0;
+  // For the second of a pair: how it runs with that version of the first, if it can.
+  std::optional<Pair> pair;
+  int64_t paired_version = 0;
 };
 
 struct Record;

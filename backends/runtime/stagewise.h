@@ -8,7 +8,8 @@ extern "C" {
 int stagewise_register_kernels(void);
 // Makes every op run its portable kernel, or use all threads however small it is.
 void stagewise_override(int portable, int threaded);
-// Has `observer` called before each kernel runs, with one thread's scratch. Null ends that.
+// Has `observer` called before each kernel runs, with one thread's scratch. A pair of kernels
+// that run as one job are both reported first, with the job's scratch. Null ends that.
 typedef void (*stagewise_observer)(const char *kernel, int64_t threads, int64_t scratch_bytes);
 void stagewise_observe(stagewise_observer observer);
 

@@ -96,14 +96,7 @@ public:
       pthread_detach(thread);
   }
 
-  bool reserve(int64_t scratch_bytes) {
-    if (scratch_bytes > scratch_bytes_) {
-      scratch_ = allocate(scratch_bytes);
-      scratch_bytes_ = scratch_ ? scratch_bytes : 0;
-    }
-    return scratch_bytes <= scratch_bytes_;
-  }
-
+  bool reserve(int64_t scratch_bytes) { return scratch_.reserve(scratch_bytes); }
   void *scratch() const { return scratch_.get(); }
 
   void post(const Job &job, int32_t begin, int32_t end) {
@@ -167,8 +160,7 @@ private:
   alignas(kApart) std::atomic<bool> is_asleep_{true};
   int callers_core_ = -1;
   // Its own, so that it stays in its core's cache from layer to layer.
-  Memory scratch_;
-  int64_t scratch_bytes_ = 0;
+  Scratch scratch_;
   std::mutex mutex_;
   std::condition_variable woken_;
 };

@@ -88,6 +88,9 @@ class Kernel:
     #: For a `host_only` target: a third function, `<symbol>_cache`, rearranges a call's constants
     #: once, and the kernel is given the result in each run. See kernels/sw_kernel.h.
     caches: bool = False
+    #: For a host: `<symbol>_order`, or `SW_ORDER`, says which pixels its items write, so that it
+    #: can run in a pair of layers. See kernels/sw_kernel.h.
+    has_order: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "primitives", self.primitives and Path(self.primitives).absolute())

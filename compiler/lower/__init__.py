@@ -44,6 +44,7 @@ from stagewise.compiler.lower import (
     layout,
     lookups,
     movement,
+    pairs,
 )
 from stagewise.compiler.lower.budget import check_budget, fit
 from stagewise.compiler.lower.emit import Emitted, NoKernelError, emit
@@ -136,7 +137,10 @@ def lower(
         expand("lower", module, lambda node: True)
     module = clone(module, own_tensors=False)
 
-    emit_for_target = partial(emit, target=machine, overlaps=OVERLAPS not in skip)
+    spare = pairs.spare_bytes(machine, ram_budget, skip)
+    emit_for_target = partial(
+        emit, target=machine, overlaps=OVERLAPS not in skip, spare_bytes=spare
+    )
     try:
         module, emitted = fit(module, emit_for_target, ram_budget)
     except NoKernelError:
@@ -149,6 +153,8 @@ def lower(
         )
     if machine.bare_metal and OVERLAPS not in skip:
         module_meta(module).applied |= {OVERLAPS}
+    if emitted.has_pairs:
+        module_meta(module).applied |= {pairs.PAIRS}
     boundary.check_still_dynamic(module, signature)
     schedule = read_schedule(emitted.file, emitted.places)
     # A loop that was made float is as it should be, and no slower.

@@ -15,6 +15,7 @@ from stagewise.backends.firmware.frugal import frugal
 from stagewise.backends.firmware.placement import place
 from stagewise.backends.firmware.preparation import for_firmware
 from stagewise.backends.firmware.schedule import read_schedule
+from stagewise.backends.format.pairs import mark_pairs
 from stagewise.backends.format.report import Place
 from stagewise.backends.ops import float_forms, op_of, ops_covering
 from stagewise.backends.support import executorch_private, torch_private
@@ -55,6 +56,7 @@ class Emitted:
     refusal: str | None
     #: The limit that `frugal` put on the kernels.
     layer_bytes: int | None
+    has_pairs: bool
 
     @property
     def places(self) -> list[Place]:
@@ -180,9 +182,15 @@ def _check_kernels(module: GraphModule) -> None:
             )
 
 
-def emit(module: GraphModule, target: Target, overlaps: bool, layer_bytes: int | None) -> Emitted:
+def emit(
+    module: GraphModule,
+    target: Target,
+    overlaps: bool,
+    spare_bytes: int | None,
+    layer_bytes: int | None,
+) -> Emitted:
     edge, target = _to_edge_program(module), frugal(target, layer_bytes)
-    planner = Planner(target, overlaps)
+    planner = Planner(target, overlaps, spare_bytes)
     config = ExecutorchBackendConfig(
         # Without this pass, a state's initial value is dropped.
         passes=[InitializedMutableBufferPass([""])] if state_nodes(module) else [],
@@ -205,6 +213,8 @@ def emit(module: GraphModule, target: Target, overlaps: bool, layer_bytes: int |
         planner.origins[handles[index]] if index in handles else Origin()
         for index in range(len(forward.chains[0].instructions))
     ]
+    firsts = [n for n in handles if (handles[n], handles.get(n + 1)) in planner.pairs]
+    mark_pairs(forward, firsts)
     weight_bytes = sum(len(buffer.storage) for buffer in file.program.constant_buffer)
     schedule = read_schedule(file, [origin.place for origin in origins])
     firmware = for_firmware(schedule, target)
@@ -215,4 +225,6 @@ def emit(module: GraphModule, target: Target, overlaps: bool, layer_bytes: int |
         else place(firmware, target)[1]
     )
     peak = planner.peak, planner.peak_bytes
-    return Emitted(edge, file, origins, arena_bytes, weight_bytes, *peak, refusal, layer_bytes)
+    return Emitted(
+        edge, file, origins, arena_bytes, weight_bytes, *peak, refusal, layer_bytes, bool(firsts)
+    )

@@ -17,6 +17,7 @@ from stagewise.backends.targets.declaration import Target
 from stagewise.compiler.graph.meta import meta
 from stagewise.compiler.graph.nodes import op_name
 from stagewise.compiler.graph.origin import Origin, has_origin, origin_of
+from stagewise.compiler.lower.pairs import find_pairs, plan_pairs
 
 _ARENA = 1
 
@@ -25,11 +26,14 @@ class Planner:
     """It also numbers the nodes, to trace instructions back.
 
     For a bare-metal target it leaves room for each kernel's scratch, and lets a result overlap an
-    input as far as that kernel allows.
+    input as far as that kernel allows. For a host it makes room for pairs of layers, if there are
+    `spare_bytes`, which may be 0.
     """
 
-    def __init__(self, target: Target, overlaps: bool) -> None:
-        self._target, self._overlaps = target, overlaps
+    def __init__(self, target: Target, overlaps: bool, spare_bytes: int | None) -> None:
+        self._target, self._overlaps, self._spare_bytes = target, overlaps, spare_bytes
+        #: The numbers of each pair's nodes.
+        self.pairs: set[tuple[int | None, int | None]] = set()
         self.origins: list[Origin] = []
         self.peak, self.peak_bytes = Origin(), 0
 
@@ -53,7 +57,9 @@ class Planner:
             for time, node in enumerate(module.graph.nodes):
                 self._fit_kernel(node, time, blocks, indices)
             alignment = self._target.alignment
-        offsets = memory.plan(blocks)
+        found = [] if self._spare_bytes is None else list(find_pairs(module.graph, indices))
+        offsets, pairs = plan_pairs(blocks, found, self._spare_bytes or 0)
+        self.pairs |= {(meta(x.first).debug_handle, meta(x.second).debug_handle) for x in pairs}
         # The branches of control flow are planned first, below these.
         base = (getattr(module, "input_mem_buffer_sizes", None) or [0, 0])[_ARENA]
         for spec, index in indices.items():

@@ -13,6 +13,7 @@
 #include <map>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "glue.h"
 
@@ -124,6 +125,55 @@ struct Method {
     for (int32_t i = 0; i < x.size; ++i)
       EXPECT(out.values[i] ==
              x.impl.data<int32_t>()[i] * *weight.impl.data<int32_t>() + offset.toInt());
+  }
+};
+
+// out = x + offset, as one pixel.
+void add_offset(const void *params, const void *, int32_t begin, int32_t end, void *) {
+  const Params &p = as_params(params);
+  for (int32_t i = begin; i < end; ++i)
+    static_cast<int32_t *>(p.out.data)[i] = static_cast<int32_t *>(p.x.data)[i] + p.offset;
+}
+sw_order order(const void *p) { return {sw_elements(&as_params(p).x), 1}; }
+const Variant ordered[] = {{true, true, "ordered", plan, add_offset, nullptr, order}};
+const Op shift = {"shift", sizeof(Params), false, kAnyType, varying, constants,
+                  false,   read_all,       check, nullptr,  ordered};
+
+// A method of two marked instructions, which run one at a time, as under `Method::step`.
+struct PairedMethod {
+  Vector x, weight, between, out;
+  EValue offsets[2] = {int64_t{1}, int64_t{10}}, nones[3], is_first[2] = {true, false};
+  std::vector<EValue *> stacks[2];
+
+  PairedMethod() {
+    Vector *const tensors[] = {&x, &between, &out};
+    for (int i = 0; i < 2; ++i) {
+      EValue *const result = &tensors[i + 1]->value;
+      stacks[i] = {&tensors[i]->value, &weight.value, &offsets[i], result, result};
+      stacks[i].insert(stacks[i].end(), {nones, nones + 1, nones + 2, &is_first[i]});
+    }
+  }
+
+  // The pool has room for one call's scratch.
+  bool step(int i) {
+    alignas(64) uint8_t pool[64];
+    runtime::MemoryAllocator allocator(sizeof pool, pool);
+    Context context(nullptr, &allocator);
+    // Little enough that a pair pays, though one pixel cannot be shared.
+    cost = 4000;
+    call(context, shift, {stacks[i].data(), stacks[i].size()});
+    return context.failure_state() == runtime::Error::Ok;
+  }
+
+  // Returns whether the two ran as one job.
+  bool run(const std::function<void()> &pause = [] {}) {
+    const int32_t last = x.size - 1, value = ++x.values[last];
+    between.values[last] = -1;
+    EXPECT(step(0));
+    pause();
+    std::thread([&] { EXPECT(step(1)); }).join();
+    EXPECT(out.size == x.size && out.impl.data<int32_t>()[last] == value + 11);
+    return between.values[last] == -1;
   }
 };
 
@@ -256,6 +306,35 @@ const std::map<std::string, std::function<void()>> cases = {
        const extension::threadpool::NoThreadPoolGuard guard;
        method.run();
        EXPECT(!worker_runs);
+     }},
+    {"a pair whose records or threads go between its steps",
+     [] {
+       PairedMethod method;
+       use_threads(2);
+       EXPECT(method.run() && method.run() && method.run(stagewise_release_all));
+       method.x.size = 7;
+       EXPECT(method.run([] { use_threads(1); }) && !method.run());
+     }},
+    {"a pair that is given up or fails",
+     [] {
+       PairedMethod method;
+       use_threads(2), method.step(0), use_threads(1);
+       EXPECT(!method.run());
+       use_threads(2);
+       for (int i = 0; i < 2; ++i) {
+         const EValue offset = std::exchange(method.offsets[i], 0.5);
+         EXPECT(method.step(0) == (i == 1) && (i == 0 || !method.step(1)));
+         method.offsets[i] = offset;
+         EXPECT(method.run());
+       }
+     }},
+    {"a pair whose result overwrites its input",
+     [] {
+       PairedMethod method;
+       use_threads(2);
+       EXPECT(method.run());
+       method.out.impl.set_data(method.x.values.data());
+       EXPECT(!method.run());
      }},
     {"after fork",
      [] {

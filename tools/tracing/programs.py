@@ -9,6 +9,7 @@ from executorch.exir import schema
 
 from stagewise.backends import Program, ProgramError, register_kernels
 from stagewise.backends.format.manifest import check_registered
+from stagewise.backends.format.pairs import unmarked
 from stagewise.backends.format.report import Place
 from stagewise.backends.format.values import ValueMapping
 from stagewise.backends.ops.declaration import MAX_RANK
@@ -34,7 +35,8 @@ class ProgramRunner:
 
     def _add_probes(self, plan: Any) -> list[tuple[ValueMapping, Place, str]]:
         chain, probed = plan.chains[0], []
-        calls = [instruction.instr_args for instruction in chain.instructions]
+        # A probe comes between the calls of a pair.
+        calls = [unmarked(instruction.instr_args, plan) for instruction in chain.instructions]
         # With control flow, not every instruction runs.
         if not all(isinstance(call, schema.KernelCall) for call in calls):
             return []

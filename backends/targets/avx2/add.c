@@ -57,3 +57,7 @@ void sw_add_avx2(const sw_add_params *p, int32_t begin, int32_t end, void *scrat
   (void)scratch;
   sw_broadcast_rows(&p->a, &p->b, &p->out, begin, end, sw_is_wide(&p->a) ? wide_row : row, p);
 }
+
+sw_order sw_add_avx2_order(const sw_add_params *p) {
+  return (sw_order){sw_size_from_end(&p->out, 0), 1};
+}

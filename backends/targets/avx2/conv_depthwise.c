@@ -279,6 +279,12 @@ void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32
   }
 }
 
+sw_order SW_ORDER(const sw_conv_params *p) {
+  const layer l = layer_of(p);
+  const bands b = bands_of(&l);
+  return sw_grid_order(grid_of(&l, &b), &l.s, l.rows);
+}
+
 sw_plan SW_PLAN(const sw_conv_params *p) {
   const layer l = layer_of(p);
   if (!l.s.depthwise || !sw_has_form(p, l.steps))

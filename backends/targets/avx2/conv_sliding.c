@@ -203,6 +203,8 @@ void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32
   }
 }
 
+sw_order SW_ORDER(const sw_conv_params *p) { return (sw_order){1, sw_conv_shape_of(p).w.out}; }
+
 sw_plan SW_PLAN(const sw_conv_params *p) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
   if (!s->depthwise || !sw_is_3x3(p, s) || s->h.stride > 2 || s->in_channels < SLIDING_CHANNELS)

@@ -209,6 +209,12 @@ void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32
   }
 }
 
+sw_order SW_ORDER(const sw_conv_params *p) {
+  const sw_conv_shape s = sw_conv_shape_of(p);
+  const bands b = bands_of(&s);
+  return sw_grid_order(grid_of(&s, &b), &s, 4);
+}
+
 sw_plan SW_PLAN(const sw_conv_params *p) {
   const sw_conv_shape shape = sw_conv_shape_of(p), *s = &shape;
   if (!sw_is_3x3(p, s) || s->h.stride != 1 || p->groups != 1)

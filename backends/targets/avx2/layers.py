@@ -1,6 +1,7 @@
 """The kernels of convolutions and linear layers: the calls that each takes, and its scratch."""
 
 import math
+from functools import partial
 
 from stagewise.backends.support.alignment import round_up
 from stagewise.backends.targets.avx2.sets import AVX2, FOLDER, C, Set
@@ -110,12 +111,13 @@ def _one_row(x86: Set, arguments: Arguments) -> int | None:
 
 
 def kernels(x86: Set) -> tuple[Kernel, ...]:
-    sliding = x86.kernel("conv", "conv_sliding.c", _sliding, caches=True)
+    conv = partial(x86.kernel, "conv", caches=True, has_order=True)
+    sliding = conv("conv_sliding.c", _sliding)
     return (
         *([sliding] if x86 is AVX2 else []),
-        x86.kernel("conv", "conv_depthwise.c", _depthwise, caches=True, wide_weights=True),
-        x86.kernel("conv", "conv_winograd.c", _winograd, caches=True),
-        x86.kernel("conv", "conv.c", _dense, caches=True, wide_weights=True),
+        conv("conv_depthwise.c", _depthwise, wide_weights=True),
+        conv("conv_winograd.c", _winograd),
+        conv("conv.c", _dense, wide_weights=True),
         x86.kernel("linear", "linear_row.c", _one_row, caches=True),
         x86.kernel("linear", "linear.c", _dense, caches=True, wide_weights=True),
     )

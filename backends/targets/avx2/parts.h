@@ -29,6 +29,14 @@ static inline int32_t sw_grid_items(sw_grid g) {
   return outer >= ENOUGH_ITEMS ? outer : g.rows * g.panels;
 }
 
+/* For a grid whose rows each have `height` of the result's. */
+static inline sw_order sw_grid_order(sw_grid g, const sw_conv_shape *s, int32_t height) {
+  const int is_even = s->h.out % height == 0 || s->batch * s->d.out == 1;
+  const sw_order order = {sw_grid_items(g) / g.rows,
+                          is_even && !g.by_panels ? sw_min(height, s->h.out) * s->w.out : 0};
+  return order;
+}
+
 /* The largest rectangle that starts at item `begin`, which it moves past it. */
 static inline sw_part sw_next_part(sw_grid g, int32_t *begin, int32_t end) {
   const int32_t outer = g.by_panels ? g.panels : g.rows, inner = g.by_panels ? g.rows : g.panels;

@@ -83,7 +83,12 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
 _IN_LANES = ("mul", "norm", "requantize", "softmax", "table")
 #: Every set runs AVX2's build of these.
 SHARED = (
-    Kernel("add", FOLDER / "add.c", lambda call: 0 if is_int8(call) else int16_add(call)),
+    Kernel(
+        "add",
+        FOLDER / "add.c",
+        lambda call: 0 if is_int8(call) else int16_add(call),
+        has_order=True,
+    ),
     Kernel("mul", FOLDER / "mul.c", any_int8),
     Kernel("table", FOLDER / "table.c", any_int8),
     Kernel("avg_pool", FOLDER / "avg_pool.c", _pool),
