@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from stagewise.backends.runtime.generate import Part, host_files
+from stagewise.backends.runtime.generate import host_files, trial_program
 from stagewise.backends.support import cache
 from stagewise.backends.support.errors import ProgramError
 from stagewise.backends.support.progress import progress
 from stagewise.backends.targets import host_targets
+from stagewise.backends.targets.declaration import Host, Target
 
 EXACT_FLOATS = ("-fno-trapping-math", "-ffp-contract=off")
 _FLAGS = ("-O3", "-fPIC", "-fno-semantic-interposition", "-DNDEBUG", *EXACT_FLOATS)
@@ -52,7 +53,7 @@ def cached_library() -> Path:
         str(executorch_folder()),
     ):
         digest.update(text.encode())
-    digest.update(repr(host_files(host_targets(platform.machine()))).encode())
+    digest.update(repr(host_files(_present_targets())).encode())
     digest.update(Path(__file__).read_bytes())
     name = f"kernels-{digest.hexdigest()[:20]}.so"
     if library := cache.find(name):
@@ -64,17 +65,14 @@ def cached_library() -> Path:
 def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     """Build the library in `directory`, with any further compiler flags."""
     compiler = find_compiler()
-    files, parts = host_files(host_targets(platform.machine()))
+    files, parts = host_files(_best_targets([*compiler, *flags], directory))
     for name, text in files.items():
         (directory / name).write_text(text, encoding="utf-8")
-    in_parts = {name for part in parts for name in part.files}
-    parts = [part for part in parts if _can_build(part, [*compiler, *flags], directory)]
     common = [*compiler, *_FLAGS, *(f"-D{part.macro}" for part in parts)]
     own = {name: each for part in parts for name, each in part.files.items()}
     # The slow ones first, so that no core waits for them at the end.
     sources = {name: cpp_flags() for name in files if name.endswith(".cpp")}
-    wanted = (x for x in files if x.endswith(".c") and (x in own or x not in in_parts))
-    sources |= {x: ["-x", "c", "-std=c99", *own.get(x, ())] for x in wanted}
+    sources |= {x: ["-x", "c", "-std=c99", *own.get(x, ())] for x in files if x.endswith(".c")}
 
     def compile_one(name: str) -> str:
         output = str(directory / f"{name}.o")
@@ -94,11 +92,28 @@ def build(directory: Path, flags: Sequence[str] = ()) -> Path:
     return library
 
 
-def _can_build(part: Part, compiler: Sequence[str], directory: Path) -> bool:
+def _present_targets() -> list[Target]:
+    return [x for x in host_targets(platform.machine()) if x.host and x.host.is_present()]
+
+
+def _best_targets(compiler: Sequence[str], directory: Path) -> list[Target]:
+    """Those that would run on this CPU. Each takes a while to build, so of the sets that share a
+    folder, one is left out if a better one has all its ops."""
+    best = list[Target]()
+    for target in _present_targets():
+        better = (x for x in best if x.folder and x.folder == target.folder)
+        ops = {kernel.op for x in better for kernel in x.kernels}
+        is_needed = any(kernel.op not in ops for kernel in target.kernels)
+        if is_needed and target.host and _can_build(target.host, compiler, directory):
+            best.append(target)
+    return best
+
+
+def _can_build(host: Host, compiler: Sequence[str], directory: Path) -> bool:
     """Whether the compiler and its assembler know the instruction set."""
-    (source := directory / "trial.c").write_text(part.trial)
+    (source := directory / "trial.c").write_text(trial_program(host))
     try:
-        _run([*compiler, *part.flags, "-x", "c", "-c", str(source), "-o", f"{source}.o"])
+        _run([*compiler, *host.flags, "-x", "c", "-c", str(source), "-o", f"{source}.o"])
     except ProgramError:
         return False
     return True

@@ -9,7 +9,7 @@ import torch
 from stagewise.backends.kernels import Sources
 from stagewise.backends.ops import kernel_ops
 from stagewise.backends.ops.declaration import TENSOR_TYPES, Op, Parameter
-from stagewise.backends.targets.declaration import Kernel, Target
+from stagewise.backends.targets.declaration import Host, Kernel, Target
 
 _GLUE = Path(__file__).resolve().parent
 #: ExecuTorch's names.
@@ -51,11 +51,15 @@ def host_files(targets: Sequence[Target]) -> tuple[dict[str, str], list[Part]]:
             files = dict.fromkeys([*names, *map(sources.add, target.sources)], target.host.flags)
             if target.host.probe:
                 files[sources.add(target.host.probe, f"cpu_{target.identifier}.c")] = ()
-            trial = f'__asm__("{target.host.instruction}");\nint main(void) {{ return 0; }}\n'
+            trial = trial_program(target.host)
             parts.append(
                 Part(target.host.machines, target.host.flags, trial, _macro(target), files)
             )
     return sources.files | {"registration.cpp": _registration(targets)}, parts
+
+
+def trial_program(host: Host) -> str:
+    return f'__asm__("{host.instruction}");\nint main(void) {{ return 0; }}\n'
 
 
 def _macro(target: Target) -> str:

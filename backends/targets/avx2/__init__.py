@@ -1,6 +1,7 @@
 """AVX2 and the x86 sets beyond it, which run on hosts only and share one weight layout."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -8,11 +9,17 @@ from stagewise.backends.targets.avx2 import sets, table
 from stagewise.backends.targets.avx2.sets import FOLDER, C
 from stagewise.backends.targets.declaration import Costs, Host, Layout, Target
 
+
+def _has(*features: str) -> bool:
+    """By torch's names."""
+    return all(map(torch.cpu.get_capabilities().get, features))
+
+
 _HOST = Host(
     "x86_64|amd64|AMD64",
     ("-mavx2", "-mfma", "-mf16c"),
     FOLDER / "cpu.c",
-    is_present=lambda: torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"),
+    is_present=partial(_has, "avx2", "fma3"),
 )
 _AVX2 = Target(
     "avx2",
@@ -27,11 +34,7 @@ _AVX2 = Target(
 
 
 def _beyond_avx2(x86: sets.Set, instruction: str, *features: str) -> Target:
-    """`features` are torch's names."""
-
-    def is_present() -> bool:
-        return _HOST.is_present() and all(map(torch.cpu.get_capabilities().get, features))
-
+    is_present = partial(_has, "avx2", "fma3", *features)
     flags = (*_HOST.flags, *(f"-m{each.replace('_', '')}" for each in features))
     host = replace(_HOST, flags=flags, instruction=instruction, is_present=is_present)
     return replace(

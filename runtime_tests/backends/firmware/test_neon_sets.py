@@ -88,6 +88,9 @@ LACKING = [("i8mm", {"neon_plain", "neon"}), ("dotprod", {"neon_plain"})]
 @pytest.mark.parametrize(("lacking", "left"), LACKING)
 def test_a_set_that_the_compiler_lacks_is_left_out(lacking, left, tmp_path, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    for name in ("neon", "neon-i8mm"):
+        host = replace(TARGETS[name].host, is_present=lambda: True)
+        monkeypatch.setitem(TARGETS, name, replace(TARGETS[name], host=host))
     log = tmp_path / "commands"
     monkeypatch.setenv("CXX", str(older_compiler(tmp_path, lacking, f'echo "$*" >> {log}')))
     host_build.build(tmp_path)
