@@ -84,7 +84,7 @@ static void run_panel(const sw_band *j, const sw_panel *panel, int32_t total, in
   if (!is_last) {
     t.ahead += (uintptr_t)j->a.bytes;
     t.ahead_bytes = (uintptr_t)sw_min(
-        64, sw_ceil_div(panel->vectors * sw_step_vectors(form) * VECTOR_BYTES * rows, total));
+        64, sw_ceil_div(2 * panel->vectors * sw_step_vectors(form) * VECTOR_BYTES * rows, total));
   }
   if (is_matched) {
     const int32_t pitch = panel->piece_count * VECTOR_BYTES;
@@ -92,6 +92,12 @@ static void run_panel(const sw_band *j, const sw_panel *panel, int32_t total, in
     for (int32_t r = 0; r < block; ++r)
       shuffled_rows[r] = r * pitch;
     t.x = j->shuffled, t.steps = (const int32_t *)((const char *)panel + j->a.steps_at);
+    /* The next panel's tables, which are about as long as this one's. */
+    const char *const next = (const char *)panel + (is_last ? 0 : j->a.bytes);
+    for (size_t at = 0; at < panel->piece_count * sizeof(sw_piece); at += 64)
+      __builtin_prefetch(next + j->a.pieces_at + at, 0, 2);
+    for (int32_t at = 0; at < 4 * panel->step_count; at += 64)
+      __builtin_prefetch(next + j->a.steps_at + at, 0, 2);
   }
   for (int32_t done = 0; done < total; done += block) {
     const int32_t count = sw_min(total - done, block);

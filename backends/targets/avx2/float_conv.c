@@ -145,31 +145,24 @@ static void quantize_band(job *j, const sw_conv_params *conv, const sw_conv_shap
 }
 
 /* With the portable kernel's roundings. */
-SW_INLINE void store_block(const job *j, const float_results *to, const sw_vector *sums,
-                           const row_scale *rows, int32_t count, int activation) {
-  const ptrdiff_t pitch = to->channels > 2 * LANES ? 4 : sw_ceil_div(to->channels, LANES);
-  const float *const scales = (const float *)j->p->scales.data + j->channel;
-  const float *const biases = (const float *)j->p->bias.data + j->channel;
-  FLOATS_FOR_EACH(to->channels, {
-    const floats scale = floats_load_some(scales + i, n, 0),
-                 bias = floats_load_some(biases + i, n, 0);
-    const sw_vector total = sw_load(j->totals + j->channel + i), *own = sums + i / LANES;
-    for (ptrdiff_t r = 0; r < count; ++r) {
-      const sw_vector exact =
-          VEC(add_epi32)(own[r * pitch], VEC(mullo_epi32)(sw_splat(rows[r].offset), total));
-      const floats value = VEC(cvtepi32_ps)(exact) * (floats_splat(rows[r].scale) * scale) + bias;
-      store_result(to, r * to->pitch + i, value, n, activation, PANEL);
-    }
-  });
-}
-
 static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
                          int32_t count) {
   const job *j = layer;
-  const float_results to = results_at(j->p, j->top + done, j->channel, j->channels);
-  (void)panel;
-#define STORE(activation) store_block(j, &to, sums, j->rows + done, count, activation)
-  WITH_ACTIVATION(to, STORE);
+  const float *const scales = (const float *)j->p->scales.data + j->channel;
+  const float *const biases = (const float *)j->p->bias.data + j->channel;
+  const row_scale *const rows = j->rows + done;
+  const ptrdiff_t pitch = panel->vectors == 3 ? 4 : panel->vectors;
+  const float_block block = {(floats *)sums, pitch, j->top + done, count, j->channel, j->channels};
+  FLOATS_FOR_EACH(block.channels, {
+    const floats scale = floats_load_some(scales + i, n, 0), bias = floats_load_some(biases + i, n, 0);
+    const sw_vector total = sw_load(j->totals + block.channel + i);
+    sw_vector *own = sums + i / LANES;
+    for (ptrdiff_t r = 0; r < count; ++r, own += pitch) {
+      const sw_vector exact = VEC(add_epi32)(*own, VEC(mullo_epi32)(sw_splat(rows[r].offset), total));
+      *own = (sw_vector)(VEC(cvtepi32_ps)(exact) * (floats_splat(rows[r].scale) * scale) + bias);
+    }
+  });
+  store_block(j->p, block);
 }
 
 void SW_KERNEL(const sw_float_conv_params *p, const void *cached, int32_t begin, int32_t end,

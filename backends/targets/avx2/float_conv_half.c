@@ -27,16 +27,6 @@ sw_plan SW_PLAN(const sw_float_conv_params *p) {
   return takes && plan.scratch_bytes <= INT32_MAX ? plan : sw_decline();
 }
 
-FLOAT_INLINE void store_block(const float_results *to, const float *sums, const float *bias,
-                              int32_t rows, int activation) {
-  FLOATS_FOR_EACH(to->channels, {
-    const floats added = floats_load_some(bias + i, n, 0);
-    for (int32_t r = 0; r < rows; ++r)
-      store_result(to, r * to->pitch + i, floats_load(sums + r * FLOAT_PANEL + i) + added, n,
-                   activation, FLOAT_PANEL);
-  });
-}
-
 /* One panel, from `channel` on, over the band of `rows` from `top`. */
 static void run_panel(const sw_float_conv_params *p, float_product j, int32_t top, int32_t rows,
                       int32_t channel, int32_t channels) {
@@ -45,11 +35,15 @@ static void run_panel(const sw_float_conv_params *p, float_product j, int32_t to
   j.out = (float *)sums, j.out_pitch = FLOAT_PANEL;
   for (int32_t done = 0; done < rows; done += BLOCK_ROWS) {
     const int32_t count = sw_min(rows - done, BLOCK_ROWS);
-    const float_results to = results_at(p, top + done, channel, channels);
+    const float_block block = {sums, FLOAT_VECTORS, top + done, count, channel, channels};
+    FLOATS_FOR_EACH(channels, {
+      const floats first = floats_load_some(bias + i, n, 0);
+      for (int32_t r = 0; r < count; ++r)
+        sums[r * FLOAT_VECTORS + i / FLOAT_LANES] = first;
+    });
     j.a = band + done * j.a_pitch;
     multiply_panel(&j, count, whole_vectors(channels));
-#define STORE(activation) store_block(&to, j.out, bias, count, activation)
-    WITH_ACTIVATION(to, STORE);
+    store_block(p, block);
   }
 }
 
@@ -57,7 +51,7 @@ void SW_KERNEL(const sw_float_conv_params *p, int32_t begin, int32_t end, void *
   const sw_conv_params conv = sw_float_geometry(p);
   const sw_conv_shape s = sw_float_shape_of(&conv);
   const int32_t panels = panel_count(p);
-  float_product j = {scratch, NULL, NULL, odd_lines(4LL * s.chunks) / 4, 0, s.chunks, 0};
+  float_product j = {scratch, NULL, NULL, odd_lines(4LL * s.chunks) / 4, 0, s.chunks, 1};
   while (begin < end) {
     sw_part part = sw_next_part(float_grid(p, panels), &begin, end);
     for (int32_t rows; part.row < part.row_end; part.row += rows) {

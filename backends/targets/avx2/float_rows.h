@@ -22,40 +22,43 @@ static inline sw_grid float_grid(const sw_float_conv_params *p, int32_t panels) 
   return grid;
 }
 
-/* A panel's results for some rows. */
+/* Some rows of one panel's results, before any activation. */
 typedef struct {
-  float *out;
-  const float *residual;
+  const floats *values;
+  /* In vectors. */
   ptrdiff_t pitch;
-  int32_t channels, activation;
-} float_results;
+  /* Their place in the layer's result. */
+  int32_t row, rows, channel, channels;
+} float_block;
 
-static inline float_results results_at(const sw_float_conv_params *p, int32_t row, int32_t channel,
-                                       int32_t channels) {
-  const int32_t pitch = sw_last_size(&p->out), at = row * pitch + channel;
-  const float_results results = {(float *)p->out.data + at,
-                                 p->residual.data ? (const float *)p->residual.data + at : NULL,
-                                 pitch, channels, p->activation};
-  return results;
+/* It prefetches the next panel's part of each row. */
+FLOAT_INLINE void store_rows(const sw_float_conv_params *p, float_block b, int activation) {
+  const ptrdiff_t pitch = sw_last_size(&p->out), first = b.row * pitch + b.channel;
+  const uintptr_t ahead = 4 * (uintptr_t)b.channels;
+  const float *const residual = p->residual.data;
+  float *const out = p->out.data;
+  FLOATS_FOR_EACH(b.channels, {
+    const floats *from = b.values + i / FLOAT_LANES;
+    for (ptrdiff_t r = 0, at = first + i; r < b.rows; ++r, at += pitch, from += b.pitch) {
+      floats value = activation ? floats_activate(*from, activation) : *from;
+      if (residual) {
+        value += floats_load_some(residual + at, n, 0);
+        __builtin_prefetch((const void *)((uintptr_t)(residual + at) + ahead), 0, 2);
+      }
+      floats_store_some(out + at, value, n);
+      __builtin_prefetch((const void *)((uintptr_t)(out + at) + ahead), 0, 2);
+    }
+  });
 }
 
-/* Stores `n` channels, `at` floats from the first result. It prefetches those `ahead` of them. */
-FLOAT_INLINE void store_result(const float_results *to, ptrdiff_t at, floats value, int32_t n,
-                               int activation, ptrdiff_t ahead) {
-  if (activation)
-    value = floats_activate(value, activation);
-  if (to->residual) {
-    value += floats_load_some(to->residual + at, n, 0);
-    __builtin_prefetch((const void *)((uintptr_t)(to->residual + at) + 4 * ahead), 0, 2);
-  }
-  floats_store_some(to->out + at, value, n);
-  __builtin_prefetch((const void *)((uintptr_t)(to->out + at) + 4 * ahead), 0, 2);
+/* A pass of its own, since a processor overlaps more turns of a shorter loop. */
+static void store_block(const sw_float_conv_params *p, float_block b) {
+  if (!p->activation)
+    store_rows(p, b, 0);
+  else if (p->activation == SW_GELU)
+    store_rows(p, b, SW_GELU);
+  else
+    store_rows(p, b, p->activation);
 }
-
-/* Calls `store(activation)`, with a constant for the usual ones. */
-#define WITH_ACTIVATION(to, store)                                                                 \
-  ((to).activation == 0         ? store(0)                                                         \
-   : (to).activation == SW_GELU ? store(SW_GELU)                                                   \
-                                : store((to).activation))
 
 #endif
