@@ -1,6 +1,6 @@
 """A convolution, or over no axes a linear layer, with float32 activations.
 
-fp16 weights are read as they are. Against int8 ones, each row of inputs (for a convolution, each
+Float weights are read as they are. Against int8 ones, each row of inputs (for a convolution, each
 pixel's patch of one group) is quantized at run time, to 255 steps over its own range.
 
 The kernel's form may then apply one of `ACTIVATIONS`, and after it add a residual.
@@ -127,7 +127,7 @@ def _pack(arguments: Arguments, target: Target, weights: WeightType) -> Argument
     rows = weight.movedim(1, -1).flatten(1)
     # Narrow groups would fill a block mostly with zeros.
     block = target.float_layout.block if groups == 1 or len(weight) // groups > 4 else 1
-    layout = Layout(block, 1 if weights.is_float else target.float_layout.depth)
+    layout = Layout(block, 1 if weight.is_floating_point() else target.float_layout.depth)
     packed = pack(rows, groups, rows.shape[1], layout)
     unfused = {"activation": 0, "residual": None}
     return unfused | arguments | {"weight": packed, "kernel": list(weight.shape[2:])}

@@ -56,6 +56,7 @@ REWRITES = (
     attention.fuse_attention,
     float_forms.use_float_kernels,
     float_forms.use_faster_kernels,
+    float_forms.use_float_convolution,
     layout.name_permuted,
     layout.fold_padding,
     channels.remove_constant_channels,

@@ -3,7 +3,7 @@
 import torch
 from torch.fx import Node
 
-from stagewise.backends.ops import OPS, op_of
+from stagewise.backends.ops import OPS, conv, op_of
 from stagewise.backends.ops.declaration import MAX_RANK, Borrowed
 from stagewise.backends.ops.recurrent import recurrence
 from stagewise.backends.ops.softmax import masked_softmax
@@ -80,6 +80,22 @@ def use_faster_kernels(node: Node, editor: Editor) -> Node | None:
     if node.target is aten.gelu.default:
         return editor.call(OPS["float_gelu"].logical.overload, x) if option == "none" else None
     return None if editor.settings.bare_metal else _norm(node, editor)
+
+
+@rewrite(*conv.OP.covers, optional=True)
+def use_float_convolution(node: Node, editor: Editor) -> Node | None:
+    """The runtime's convolution is a plain loop nest."""
+    call, op = call_of(node), OPS["float_conv"]
+    if editor.settings.bare_metal or not may_use_kernels(editor):
+        return None
+    x, weight, bias = call["input"], call["weight"], call["bias"]
+    is_stored = is_constant(weight) and (bias is None or is_constant(bias))
+    if not is_stored or value_of(x).dtype != torch.float32 or not attribute(weight).numel():
+        return None
+    filters = op.weights.filters(call, attribute(weight))
+    arguments = {"x": x, "weight": filters, "scales": None, **conv.geometry(call)}
+    arguments["bias"] = torch.zeros(len(filters)) if bias is None else bias
+    return editor.call_form(op.logical, arguments)
 
 
 def _norm(node: Node, editor: Editor) -> Node:

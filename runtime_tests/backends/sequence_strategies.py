@@ -166,7 +166,8 @@ def float_conv(draw):
     values = torch.randn(x) * draw(st.sampled_from([1.0, 1.0, 0.0])) + draw(
         st.sampled_from([0, 0, 3])
     )
-    return {"x": values, **narrow_weight(draw, weight), "bias": torch.randn(weight[0]), **geometry}
+    weights = narrow_weight(draw, weight, (torch.int8, torch.float16, torch.float32))
+    return {"x": values, **weights, "bias": torch.randn(weight[0]), **geometry}
 
 
 @sweeps("float_embedding")

@@ -46,3 +46,22 @@ WIDENING(cvtepu8_epi32)
 static __m512i _mm512_srai_epi32(__m512i a, int bits) {
   return _mm512_srav_epi32(a, simde_mm512_set1_epi32(bits));
 }
+
+static __m512 _mm512_cvtph_ps(__m256i a) {
+  return (__m512)JOINED(simde_mm256_cvtph_ps(simde_mm256_castsi256_si128(a)),
+                        simde_mm256_cvtph_ps(simde_mm256_extracti128_si256(a, 1)));
+}
+#define _mm512_extractf64x4_pd(a, index) ((__m256d)HALF(a, index))
+
+/* These touch only the lanes of the mask. */
+static __m512 _mm512_mask_loadu_ps(__m512 others, uint16_t mask, const float *from) {
+  for (int i = 0; i < 16; ++i)
+    if (mask >> i & 1)
+      others[i] = from[i];
+  return others;
+}
+static void _mm512_mask_storeu_ps(float *to, uint16_t mask, __m512 values) {
+  for (int i = 0; i < 16; ++i)
+    if (mask >> i & 1)
+      to[i] = values[i];
+}

@@ -90,14 +90,18 @@ def is_intact(memory):
     return bool((memory[-GUARD:] == 85).all())
 
 
-def run(library, name, op, arguments, layout=TARGETS["avx2"]):
-    """Checks each of the set's own kernels that takes the call, and returns their symbols."""
+def run(library, name, op, arguments, layout=TARGETS["avx2"], **changes):
+    """Checks each of the set's own kernels that takes the call, and returns their symbols.
+    `changes` are to the arguments of a float op's kernel."""
     logical = op.logical.overload(*strategies.in_order(op.logical, arguments))
     packed, expected = strategies.kernel_call(op, arguments, logical, layout)
     if not expected.numel():
         return []
+    packed, limits = packed | changes, {"rtol": 0, "atol": 0}
     if op.keeps_float:
-        # The reference adds floats in another order. The portable kernel gives the same bits.
+        # Over int8 weights, the portable kernel gives the same bits. Others fuse their products.
+        if packed.get("scales") is None or packed.get("activation"):
+            limits = {"rtol": 1e-4, "atol": 5e-5}
         with kernel_overrides(portable=True):
             expected = single_call(op.name, strategies.in_order(op.kernel, packed), expected)()
     memory = guarded(expected.numel(), expected.dtype)
@@ -127,7 +131,7 @@ def run(library, name, op, arguments, layout=TARGETS["avx2"]):
                 if begin < end:
                     library[kernel.symbol](params, *inputs)
                 assert is_intact(scratch)
-            torch.testing.assert_close(call["out"], expected, rtol=0, atol=0, equal_nan=True)
+            torch.testing.assert_close(call["out"], expected, **limits, equal_nan=True)
             assert is_intact(memory)
     return ran
 

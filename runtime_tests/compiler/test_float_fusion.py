@@ -144,6 +144,20 @@ def test_a_broadcast_term_is_no_residual():
     assert left == {"float_conv": 1, "add": 1}
 
 
+@pytest.mark.slow
+def test_convolutions_that_stay_float_use_our_kernel():
+    layers = (
+        nn.Conv2d(3, 20, 3, 2, 1, bias=False),
+        nn.ReLU(),
+        nn.ConvTranspose2d(20, 12, 2, 2, groups=2),
+    )
+    model, x = trained(*layers, nn.Linear(8, 4)), torch.randn(2, 3, 9, 8)
+    model[3].weight.data = model[3].weight.data.half().float()
+    lowered = sw.lower(sw.quantize_pt2(model, (x,), sw.Quantizer("float", {"3": "fp16_dynamic"})))
+    assert ops(lowered)["float_conv"] == 3
+    assert sqnr(model(x), sw.serialize(lowered)(x)) > 100
+
+
 @pytest.mark.sweep
 def test_the_fusions_can_be_skipped():
     model, x = nn.TransformerEncoderLayer(16, 2, 32).eval(), torch.randn(5, 1, 16)

@@ -154,11 +154,13 @@ static void finish_block(const void *layer, const sw_panel *panel, sw_vector *su
   const ptrdiff_t pitch = panel->vectors == 3 ? 4 : panel->vectors;
   const float_block block = {(floats *)sums, pitch, j->top + done, count, j->channel, j->channels};
   FLOATS_FOR_EACH(block.channels, {
-    const floats scale = floats_load_some(scales + i, n, 0), bias = floats_load_some(biases + i, n, 0);
+    const floats scale = floats_load_some(scales + i, n, 0),
+                 bias = floats_load_some(biases + i, n, 0);
     const sw_vector total = sw_load(j->totals + block.channel + i);
     sw_vector *own = sums + i / LANES;
     for (ptrdiff_t r = 0; r < count; ++r, own += pitch) {
-      const sw_vector exact = VEC(add_epi32)(*own, VEC(mullo_epi32)(sw_splat(rows[r].offset), total));
+      const sw_vector exact =
+          VEC(add_epi32)(*own, VEC(mullo_epi32)(sw_splat(rows[r].offset), total));
       *own = (sw_vector)(VEC(cvtepi32_ps)(exact) * (floats_splat(rows[r].scale) * scale) + bias);
     }
   });

@@ -1,6 +1,7 @@
 """The kernels whose activations stay float: the calls that each takes, and its scratch."""
 
 import math
+from functools import partial
 
 from stagewise.backends.support.alignment import round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
@@ -31,19 +32,25 @@ def _dynamic(x86: Set, arguments: Arguments) -> int | None:
     return int(size)
 
 
-def _half(arguments: Arguments) -> int | None:
+def _float_weights(weight_bytes: int, arguments: Arguments) -> int | None:
     weight, (rows, length) = arguments["weight"], _band(arguments)
     size = rows * _odd_lines(4 * length)
-    takes = (weight.dtype.itemsize, *weight.shape[4:]) == (2, C.FLOAT_BLOCK, 1)
+    takes = (weight.dtype.itemsize, *weight.shape[4:]) == (weight_bytes, C.FLOAT_BLOCK, 1)
     return size if takes and size <= INT32_MAX else None
 
 
 def kernels(x86: Set) -> tuple[Kernel, ...]:
     """Only the products of bytes differ between two sets of one width."""
     name, header = ("avx2", "floats_ymm.h") if x86.lanes == 8 else ("avx512", "floats_zmm.h")
-    half, symbol = FOLDER / "float_conv_half.c", f"sw_float_conv_half_{name}"
+
+    def layer(stem: str, weight_bytes: int) -> Kernel:
+        source, scratch = FOLDER / f"{stem}.c", partial(_float_weights, weight_bytes)
+        symbol = f"sw_{stem}_{name}"
+        return Kernel("float_conv", source, scratch, symbol=symbol, primitives=FOLDER / header)
+
     return (
         x86.kernel("float_conv", "float_conv.c", _dynamic, caches=True),
-        Kernel("float_conv", half, _half, symbol=symbol, primitives=FOLDER / header),
+        layer("float_conv_half", 2),
+        layer("float_conv_single", 4),
         *float_kernels(FOLDER / header, name, x86.lanes),
     )

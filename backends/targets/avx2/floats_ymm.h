@@ -14,7 +14,7 @@ FLOAT_INLINE floats floats_splat(float value) { return _mm256_set1_ps(value); }
 FLOAT_INLINE floats floats_load(const float *from) { return _mm256_loadu_ps(from); }
 FLOAT_INLINE void floats_store(float *to, floats v) { _mm256_storeu_ps(to, v); }
 
-/* For float_conv_half.c. */
+/* For float_weights.h. */
 FLOAT_INLINE floats floats_load_halves(const uint16_t *from) {
   return _mm256_cvtph_ps(sw_load16(from));
 }
