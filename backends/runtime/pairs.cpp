@@ -17,6 +17,13 @@ int32_t pixels_of(const sw_tensor &tensor) {
   return sw_elements(&tensor) / sw_size_from_end(&tensor, 0);
 }
 
+// Its order accounts for all its items.
+bool is_in_order(const Member &member) {
+  const sw_order order = member.order;
+  return int64_t(sw_ceil_div(pixels_of(*member.result), order.pixels)) * order.items ==
+         member.plan.items;
+}
+
 // The counterpart of one of a member's tensors, in a copy of its parameters.
 sw_tensor &copied(const Member &member, const sw_tensor *tensor, char *copy) {
   const auto params = static_cast<const char *>(member.job.params);
@@ -51,7 +58,7 @@ std::optional<Pair> Pair::of(const Member &first, const Member &second) {
   const auto reads_first = [&](const sw_tensor *each) { return overlap(*each, *first.result); };
   const auto is_overwritten = [&](const sw_tensor *each) { return overlap(*each, *second.result); };
   const auto &operands = second.operands;
-  if (!first.order.pixels || second.order.pixels != 1 ||
+  if (!is_in_order(first) || !is_in_order(second) || second.order.pixels != 1 ||
       pixels_of(*first.result) != pixels_of(*second.result) ||
       std::count_if(operands.begin(), operands.end(), reads_first) != 1 ||
       std::any_of(first.operands.begin(), first.operands.end(), is_overwritten))

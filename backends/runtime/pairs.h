@@ -45,6 +45,7 @@ struct Member {
   Job job;
   size_t params_bytes;
   sw_plan plan;
+  // In a pair, it has some pixels.
   sw_order order;
   // These lie in the parameters.
   const sw_tensor *result;

@@ -1,5 +1,7 @@
 """Pairs of layers that a host's threads run as one job."""
 
+import random
+
 import pytest
 import torch
 from torch import nn
@@ -29,11 +31,13 @@ class Blocks(nn.Module):
             depthwise = nn.Conv2d(channels, channels, size, stride, size // 2, groups=channels)
             return nn.Sequential(depthwise, nn.ReLU(), nn.Conv2d(channels, channels, 1))
 
-        self.separable = nn.Sequential(separable(3, 1), separable(5, 1), separable(3, 2))
+        transposed = nn.ConvTranspose2d(channels, channels, 3, 2, 1)
+        self.front = nn.Sequential(separable(3, 1), separable(5, 1), separable(3, 2))
+        self.front.extend([transposed, nn.ReLU(), nn.Conv2d(channels, channels, 1)])
         self.residual = nn.ModuleList(nn.Conv2d(channels, channels, n, 1, n // 2) for n in (3, 1))
 
     def forward(self, x):
-        x = self.separable(x)
+        x = self.front(x)
         for layer in self.residual:
             x = x + layer(x)
         return x
@@ -73,12 +77,12 @@ def _two_threads_after():
 @pytest.mark.parametrize("scheme", ["int8", pytest.param("int16x8", marks=pytest.mark.slow)])
 def test_pairs_give_the_same_bits_at_any_size_and_on_any_threads(scheme, monkeypatch):
     monkeypatch.setattr(pairs, "_SPARE_BYTES", 1 << 30)
-    sizes = {0: (1, 3), 2: (4, 96), 3: (4, 64)}
+    sizes = {0: (1, 3), 2: (4, 64), 3: (4, 64)}
     dims = {n: torch.export.Dim(f"size{n}", min=a, max=b) for n, (a, b) in sizes.items()}
     fused = quantized(Blocks(), (2, 24, 16, 16), scheme, dynamic_shapes=(dims,))
     program, adds = sw.serialize(lowered := sw.lower(fused)), []
-    assert marked(lowered) == 5
-    for batch, height, width in (1, 96, 64), (1, 37, 23), (3, 29, 31), (2, 32, 32), (1, 4, 5):
+    assert marked(lowered) == 6
+    for batch, height, width in (1, 64, 64), (1, 37, 23), (3, 29, 31), (2, 32, 32), (1, 4, 5):
         expected = fused(x := torch.randn(batch, 24, height, width))
         for threads in (1, 2, 3):
             set_threads(threads)
@@ -92,7 +96,7 @@ def test_pairs_give_the_same_bits_at_any_size_and_on_any_threads(scheme, monkeyp
 @pytest.fixture(scope="module")
 def residual():
     model = Blocks(16)
-    model.separable = nn.Conv2d(1, 16, 3, padding=1)
+    model.front = nn.Conv2d(1, 16, 3, padding=1)
     return quantized(model, (1, 1, 24, 24))
 
 
@@ -118,3 +122,28 @@ def test_a_profile_runs_each_layer_in_its_own_instruction(residual):
 
 def test_a_result_with_another_reader_is_stored():
     assert not marked(sw.lower(quantized(ReadTwice(), (1, 8, 12, 12))))
+
+
+def random_layer(choose):
+    """Any convolution of 16 channels, over one to three axes, and the shape of an input."""
+    rank, is_transposed = choose([1, 2, 2, 3]), choose([False, False, True])
+    size, stride = ([choose(each) for _ in range(rank)] for each in ([1, 2, 3, 3, 5], [1, 1, 2, 3]))
+    kind = getattr(nn, f"Conv{'Transpose' * is_transposed}{rank}d")
+    padding = [choose([0, each // 2]) for each in size]
+    layer = kind(16, 16, size, stride, padding, groups=choose([1, 1, 2, 16, 16]))
+    return layer, (choose([1, 2]), 16, *(choose(range(5, 60 // rank**2 + 5)) for _ in size))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(32))
+def test_any_layer_may_come_first(seed, monkeypatch):
+    monkeypatch.setattr(pairs, "_SPARE_BYTES", 1 << 30)
+    choose = random.Random(seed).choice
+    layer, shape = random_layer(choose)
+    pointwise = getattr(nn, f"Conv{len(shape) - 2}d")(16, choose([5, 16, 40]), 1)
+    model = nn.Sequential(layer, nn.ReLU(), pointwise)
+    fused = quantized(model, shape, choose(["int8", "int8", "int16x8"]))
+    program, x = sw.serialize(sw.lower(fused)), torch.randn(shape)
+    set_threads(choose([2, 3]))
+    with kernel_overrides(always_thread=True):
+        assert_identical(program(x), fused(x))

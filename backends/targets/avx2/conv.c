@@ -138,9 +138,11 @@ void SW_KERNEL(const sw_conv_params *p, const void *cached, int32_t begin, int32
 int64_t SW_CACHE(const sw_conv_params *p, void *memory) { return sw_pack_panels(p, memory); }
 
 sw_order SW_ORDER(const sw_conv_params *p) {
-  const sw_conv_shape s = sw_conv_shape_of(p);
-  const sw_panels a = sw_panels_of(p, &s);
-  return sw_grid_order(grid_of(&s, &a), &s, 1);
+  const sw_conv_shape whole = sw_conv_shape_of(p);
+  sw_phased l;
+  sw_select_phase(p, 0, &l);
+  const sw_panels a = sw_panels_of(p, &l.s);
+  return sw_grid_order(grid_of(&l.s, &a), &whole, l.down);
 }
 
 sw_plan SW_PLAN(const sw_conv_params *p) {
