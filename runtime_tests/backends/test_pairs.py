@@ -14,6 +14,7 @@ from stagewise.backends.runtime import kernel_overrides, kernel_runs
 from stagewise.backends.targets import resolve_target
 from stagewise.compiler.lower import pairs
 from stagewise.tools.profile import record_etdump
+from stagewise.tools.tracing.programs import ProgramRunner
 
 pytestmark = pytest.mark.skipif(
     not any(each.has_order for each in resolve_target("host").kernels),
@@ -118,6 +119,14 @@ def test_a_profile_runs_each_layer_in_its_own_instruction(residual):
         runs.clear()
         record_etdump(program, [x], 1)
     assert runs and not joined(runs)
+
+
+def test_the_debugger_sees_each_layers_result(residual):
+    set_threads(2)
+    call = [torch.randn(1, 1, 24, 24)]
+    programs = (sw.serialize(sw.lower(residual, skip=skip)) for skip in ({"pair_layers"}, ()))
+    plain, paired = ([x.stored for x in ProgramRunner(each)(call).values] for each in programs)
+    assert_identical(paired, plain)
 
 
 def test_a_result_with_another_reader_is_stored():
