@@ -1,4 +1,4 @@
-/* Broadcasting, and the plain form of each two-input op. An item is an element. */
+/* Broadcasting, and the plain form of `add`. An item is an element. */
 #ifndef SW_BINARY_H
 #define SW_BINARY_H
 
@@ -11,8 +11,6 @@ typedef struct {
   sw_values values;
   int32_t stride;
 } sw_row;
-
-typedef void sw_row_function(const void *context, sw_row a, sw_row b, sw_values out, int32_t count);
 
 static inline const char *sw_broadcast_shape(const sw_tensor *a, const sw_tensor *b,
                                              sw_ints *shape) {
@@ -43,20 +41,6 @@ static inline void sw_broadcast_walk(sw_walk *walk, const sw_tensor *a, const sw
   }
 }
 
-static inline void sw_broadcast_rows(const sw_tensor *a, const sw_tensor *b, const sw_tensor *out,
-                                     int32_t begin, int32_t end, sw_row_function *function,
-                                     const void *context) {
-  sw_walk walk;
-  sw_broadcast_walk(&walk, a, b, out);
-  for (sw_walk_seek(&walk, begin); begin < end; sw_walk_next_row(&walk)) {
-    const int32_t count = sw_walk_row(&walk, end - begin);
-    const sw_row row_a = {sw_values_at(a, walk.offset[0]), walk.stride[0][0]};
-    const sw_row row_b = {sw_values_at(b, walk.offset[1]), walk.stride[1][0]};
-    function(context, row_a, row_b, sw_values_at(out, begin), count);
-    begin += count;
-  }
-}
-
 static inline void sw_add_row(const sw_add_params *p, sw_row a, sw_row b, sw_values out, int32_t i,
                               int32_t count) {
   for (; i < count; ++i) {
@@ -72,16 +56,5 @@ static inline void sw_add_row(const sw_add_params *p, sw_row a, sw_row b, sw_val
 /* An int16 add cuts each multiplier after its lowest byte, so that 32 bits hold every product. The
  * sum over the lower parts is shifted right by 8 first, and so the rounding must lie above that. */
 #define SW_LEAST_SPLIT_SHIFT 9
-
-static inline void sw_mul_row(const sw_mul_params *p, sw_row a, sw_row b, sw_values out, int32_t i,
-                              int32_t count) {
-  for (; i < count; ++i) {
-    const int32_t product = (sw_get(a.values, i * a.stride) - p->a_zero_point) *
-                            (sw_get(b.values, i * b.stride) - p->b_zero_point);
-    sw_put(out, i,
-           sw_saturate(sw_rescale(product, p->multiplier, p->shift), p->out_zero_point, p->low,
-                       p->high));
-  }
-}
 
 #endif

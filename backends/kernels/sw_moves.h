@@ -4,7 +4,12 @@
  * A pitch is the bytes from one row to the next, and in the source it may be 0 or negative. `unit`
  * is 1, 2 or 4, and divides every address, pitch and length. No count is 0, and the two sides do
  * not overlap. In firmware all but the addresses are constants, which choose a loop when it is
- * compiled. */
+ * compiled.
+ *
+ * A set that hosts have runs the kernels in moves/, and for them also defines:
+ *
+ *   sw_copy_columns   `sw_copy_rows`, which may write back the bytes between the result's rows
+ *   sw_fill_rows      sets rows to one value */
 #ifndef SW_MOVES_H
 #define SW_MOVES_H
 
@@ -30,7 +35,17 @@ SW_FOLDED void sw_transpose_lines(uint8_t *to, const uint8_t *from, int32_t to_p
                  sw_max(rows, columns), unit, unit);
 }
 
-#if defined(__ARM_FEATURE_UNALIGNED) && !defined(SW_PLAIN_LOOPS)
+/* Rows of `size` to twice as many bytes, each as a first and a last piece. */
+SW_FOLDED void sw_copy_ends(uint8_t *to, const uint8_t *from, ptrdiff_t to_pitch,
+                            ptrdiff_t from_pitch, int32_t rows, int32_t bytes, int32_t size) {
+  SW_ROLLED
+  for (; rows; --rows, to += to_pitch, from += from_pitch) {
+    memcpy(to, from, (size_t)size);
+    memcpy(to + bytes - size, from + bytes - size, (size_t)size);
+  }
+}
+
+#if (defined(__ARM_FEATURE_UNALIGNED) || defined(__x86_64__)) && !defined(SW_PLAIN_LOOPS)
 #define SW_ANY_ALIGNMENT 1
 typedef uint16_t __attribute__((may_alias, aligned(1))) sw_halfword_piece;
 typedef uint32_t __attribute__((may_alias, aligned(1))) sw_word_piece;

@@ -115,6 +115,24 @@ static inline sw_window sw_window_at(const sw_pool *pool, int32_t pixel) {
   return sw_window_over(pool, pool->kernel->count, sw_last_size(pool->x), pixel);
 }
 
+/* How many pixels, from this one on, have windows that differ only in where they start. */
+static inline int32_t sw_like_windows(const sw_pool *pool, int32_t pixel) {
+  const int32_t last = pool->kernel->count - 1, out = sw_size_from_end(pool->out, 1);
+  if (pool->output_size->count || out == 1)
+    return 1;
+  const int32_t stride = pool->stride->at[last], index = pixel % out;
+  const int32_t start = index * stride - pool->padding->at[last];
+  const int64_t room = (int64_t)sw_size_from_end(pool->x, 1) - start - 1 -
+                       (int64_t)(pool->kernel->at[last] - 1) * pool->dilation->at[last];
+  return start < 0 || room < 0 ? 1 : sw_min((int32_t)room / stride + 1, out - index);
+}
+
+/* The bytes from one of those windows to the next. */
+static inline ptrdiff_t sw_window_step(const sw_pool *pool) {
+  return (ptrdiff_t)pool->stride->at[pool->kernel->count - 1] * sw_last_size(pool->x) *
+         pool->x->element_bytes;
+}
+
 /* What an average divides by: see `divisor` in ops/avg_pool.py. */
 static inline int32_t sw_window_count(const sw_window *window, int32_t divisor) {
   return divisor == 0 ? window->inside : divisor == 1 ? window->with_padding : 1;

@@ -51,7 +51,8 @@ static inline sw_resize_tap sw_resize_tap_of(const sw_resize_axis *axis, int32_t
 /* An item is one row of the result, along the innermost axis. */
 static inline sw_plan sw_resize_plan(const sw_resize_params *p, int takes) {
   const int32_t rows = sw_product(&p->out.shape, 0, p->size.count);
-  return takes ? sw_work(rows, sw_elements(&p->out) / 2) : sw_decline();
+  return takes ? sw_work(rows, sw_elements(&p->out) / (p->mode < SW_LINEAR ? 12 : 2))
+               : sw_decline();
 }
 
 #endif

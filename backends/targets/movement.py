@@ -6,7 +6,8 @@ from typing import Any
 
 from stagewise.backends.targets.declaration import Arguments, Kernel, read_constants
 
-_LINEAR = read_constants(Path(__file__).parents[1] / "kernels").SW_LINEAR
+_KERNELS = Path(__file__).parents[1] / "kernels"
+_LINEAR = read_constants(_KERNELS).SW_LINEAR
 #: The ops whose every call firmware/moves.py can write as strided copies.
 MOVES = ("permute", "concat", "slice", "pad", "repeat")
 
@@ -31,9 +32,14 @@ def _repeated_pixels(arguments: Arguments) -> int | None:
     return _nearest(arguments) if repeats else None
 
 
+def _over_moves(folder: Path, op: str, name: str, **options: Any) -> Kernel:
+    source, symbol = _KERNELS / "moves" / f"{name}.h", f"sw_{name}_{folder.name}"
+    return Kernel(op, source, symbol=symbol, primitives=folder / "moves.h", **options)
+
+
 def host_moves(folder: Path) -> list[Kernel]:
     """Of one that hosts have too, where shapes may be known only at run time."""
-    return [Kernel(op, folder / f"{op}.c") for op in ("permute", "concat", "slice", "pad")]
+    return [_over_moves(folder, op, op) for op in ("permute", "concat", "slice", "pad")]
 
 
 def _nearest(arguments: Arguments) -> int | None:
@@ -46,7 +52,7 @@ def _linear(arguments: Arguments) -> int | None:
 
 def resizes(folder: Path) -> list[Kernel]:
     return [
-        Kernel("resize", folder / "resize_nearest.c", _nearest),
+        _over_moves(folder, "resize", "resize_nearest", scratch=_nearest),
         Kernel("resize", folder / "resize_linear.c", _linear),
     ]
 

@@ -65,3 +65,8 @@ static void _mm512_mask_storeu_ps(float *to, uint16_t mask, __m512 values) {
     if (mask >> i & 1)
       to[i] = values[i];
 }
+
+static __m512i _mm512_cvtepi16_epi32(__m256i a) {
+  return JOINED(simde_mm256_cvtepi16_epi32(simde_mm256_castsi256_si128(a)),
+                simde_mm256_cvtepi16_epi32(simde_mm256_extracti128_si256(a, 1)));
+}

@@ -21,7 +21,16 @@ on_x86 = pytest.mark.skipif(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
-@pytest.mark.parametrize("ops", [("conv", "linear"), ("quantize",)], ids="-".join)
+@pytest.mark.parametrize(
+    "ops",
+    [
+        ("conv", "linear"),
+        ("quantize", "dequantize", "table"),
+        ("add", "mul"),
+        ("avg_pool", "max_pool", "reduce"),
+    ],
+    ids="-".join,
+)
 def test_kernels_match_the_reference(name, ops):
     library, ran = x86_sets.library(name, *ops), set()
 

@@ -1,5 +1,6 @@
+/* An item is an element. The last vector overlaps the one before. */
+#include "results.h"
 #include "sw_ops.h"
-#include "vectors.h"
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -7,25 +8,35 @@ SW_INLINE sw_vector steps(const float *x, float reciprocal) {
   const floats scaled = (floats)VEC(loadu_ps)(x) * reciprocal;
   const floats no_nan = (floats)((sw_lanes32)scaled & (scaled == scaled));
   /* What is too negative to convert becomes the least int32, which saturates as it should. */
-  return VEC(cvtps_epi32)(VEC(min_ps)(no_nan, VEC(set1_ps)(512.0f)));
+  return VEC(cvtps_epi32)(VEC(min_ps)(no_nan, VEC(set1_ps)(65536.0f)));
 }
 
+SW_INLINE void quantize(const sw_quantize_params *p, int32_t begin, int32_t end, int bytes) {
+  const sw_bounds bounds = sw_bounds_for(p->zero_point, p->low, p->high, bytes);
+  const float reciprocal = p->reciprocal, *x = p->x.data;
+  const ptrdiff_t last = end - VECTOR_BYTES / bytes;
+  char *out = p->out.data;
+  for (ptrdiff_t next = begin; next < end; next += VECTOR_BYTES / bytes) {
+    const ptrdiff_t at = next < last ? next : last;
+    sw_vector v[4];
+    UNROLLED for (int i = 0; i < 4 / bytes; ++i) v[i] = steps(x + at + i * LANES, reciprocal);
+    const sw_vector packed = sw_pack(v, &bounds, bytes);
+    sw_store(out + at * bytes,
+             bytes == 1 ? sw_permute(packed, sw_packed_order()) : sw_join_2(packed));
+  }
+}
+
+/* It claims a third of its cycles. The caller's core has just written the floats, and another core
+ * takes longer to fetch them than this one does to convert them. */
 sw_plan SW_PLAN(const sw_quantize_params *p) {
-  if (sw_is_wide(&p->out))
-    return sw_decline();
-  return sw_work(sw_elements(&p->x), 2 * (sw_elements(&p->x) / LANES));
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / LANES);
 }
 
 void SW_KERNEL(const sw_quantize_params *p, int32_t begin, int32_t end, void *scratch) {
-  const sw_bounds bounds = sw_bounds_of(p->zero_point, p->low, p->high);
-  const float reciprocal = p->reciprocal, *x = p->x.data;
-  int8_t *out = p->out.data;
-  const int32_t first = begin;
-#define STEPS(at) steps(x + (at), reciprocal)
-  SW_NARROW_LOOP(begin, end, out, STEPS, &bounds, 0);
-  /* The last vector overlaps the one before. */
-  if (begin == first)
+  if ((end - begin) * p->out.element_bytes < VECTOR_BYTES)
     sw_quantize_portable(p, begin, end, scratch);
-  else if (begin < end)
-    sw_store_narrow(out + end - LANES, STEPS(end - LANES), &bounds, 0);
+  else if (sw_is_wide(&p->out))
+    quantize(p, begin, end, 2);
+  else
+    quantize(p, begin, end, 1);
 }

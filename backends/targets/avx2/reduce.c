@@ -1,62 +1,70 @@
-/* Vectors run along the input's last axis: eight results at once where it stays, and 32 terms at
- * once where it is summed. */
+/* Sums and means. Vectors run along the input's last axis: over results where it stays, and over
+ * terms where it is summed. */
+#include "sums.h"
 #include "sw_reduce.h"
-#include "vectors.h"
 
-sw_plan sw_reduce_avx2_plan(const sw_reduce_params *p) {
-  if (sw_is_wide(&p->x))
-    return sw_decline();
-  return p->kind > SW_MEAN ? sw_decline() : sw_work(sw_elements(&p->out), sw_elements(&p->x) / 8);
+/* The results in an item. Neighbours read the same cache lines, so threads take 64 bytes of them,
+ * and the last item also has what is left. */
+static int32_t item_size(const sw_reduce_params *p) {
+  return sw_is_summed(p, p->x.shape.count - 1) ? 1 : 64 / p->x.element_bytes;
 }
 
-static __m256i sum_columns(sw_reduction *r, const int8_t *x) {
-  __m256i sums = _mm256_setzero_si256();
-  SW_FOR_EACH_ROW(*r) {
-    for (int32_t i = 0; i < r->summed.size[0]; ++i)
-      sums =
-          _mm256_add_epi32(sums, sw_widen8(x + r->summed.offset[0] + i * r->summed.stride[0][0]));
-  }
-  return sums;
+static int32_t items(const sw_reduce_params *p) {
+  return sw_max(sw_elements(&p->out) / item_size(p), 1);
 }
 
-static int32_t sum_rows(sw_reduction *r, const int8_t *x) {
+sw_plan SW_PLAN(const sw_reduce_params *p) {
+  const int64_t vectors = sw_elements(&p->x) * p->x.element_bytes / VECTOR_BYTES;
+  const int64_t finish = item_size(p) == 1 ? 20 : 1;
+  return p->kind > SW_MEAN ? sw_decline()
+                           : sw_work(items(p), 2 * vectors + finish * sw_elements(&p->out));
+}
+
+static int32_t sum_rows(sw_reduction *r, sw_values x) {
   const int32_t length = r->summed.size[0], stride = r->summed.stride[0][0];
-  __m256i sums = _mm256_setzero_si256();
-  int32_t total = 0, lanes[8];
+  const int32_t lanes = x.bytes == 1 ? VECTOR_BYTES : VECTOR_BYTES / 2;
+  sw_lanes32 sums = {0};
+  int32_t total = 0;
   SW_FOR_EACH_ROW(*r) {
-    const int8_t *row = x + r->summed.offset[0];
+    const sw_values row = {x.data + r->summed.offset[0] * x.bytes, x.bytes};
     int32_t i = 0;
-    for (; stride == 1 && length - i >= 32; i += 32) {
-      const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), sw_load32(row + i));
-      sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    for (; stride == 1 && length - i >= lanes; i += lanes) {
+      const sw_vector values = sw_load(row.data + i * x.bytes);
+      const sw_vector words = x.bytes == 1 ? VEC(maddubs_epi16)(VEC(set1_epi8)(1), values) : values;
+      sums += (sw_lanes32)VEC(madd_epi16)(words, VEC(set1_epi16)(1));
     }
     for (; i < length; ++i)
-      total += row[i * stride];
+      total += sw_get(row, i * stride);
   }
-  sw_store32(lanes, sums);
-  for (int lane = 0; lane < 8; ++lane)
-    total += lanes[lane];
+  for (int lane = 0; lane < LANES; ++lane)
+    total += sums[lane];
   return total;
 }
 
-void sw_reduce_avx2(const sw_reduce_params *p, int32_t begin, int32_t end, void *scratch) {
+void SW_KERNEL(const sw_reduce_params *p, int32_t begin, int32_t end, void *scratch) {
   sw_reduction r;
   sw_reduction_init(&r, p);
-  const sw_factors factors = sw_same_factors(r.factor);
-  const sw_bounds bounds = sw_bounds_of(p->out_zero_point, p->low, p->high);
-  const __m256i offset = _mm256_set1_epi32(r.offset);
-  int8_t *out = p->out.data;
+  sw_summing s = {{0, {1, 1, 1}, {0, 0, 0}, 0, 0},
+                  -r.offset,
+                  sw_same_factors(r.factor),
+                  sw_bounds_for(p->out_zero_point, p->low, p->high, p->x.element_bytes)};
+  const int is_window = r.summed.rank <= 3 && r.kept.stride[0][0] == 1;
+  for (int32_t axis = 0; is_window && axis < r.summed.rank; ++axis) {
+    s.window.taps[2 - axis] = r.summed.size[axis];
+    s.window.pitch[2 - axis] = r.summed.stride[0][axis];
+  }
   (void)scratch;
-  while (begin < end) {
-    sw_walk_seek(&r.kept, begin);
-    const int8_t *x = (const int8_t *)p->x.data + r.kept.offset[0];
-    if (r.kept.stride[0][0] == 1 && sw_walk_row(&r.kept, end - begin) >= 8) {
-      sw_store_narrow(out + begin,
-                      sw_rescale_lanes(_mm256_sub_epi32(sum_columns(&r, x), offset), &factors),
-                      &bounds, 1);
-      begin += 8;
+  end = end == items(p) ? sw_elements(&p->out) : end * item_size(p);
+  for (int32_t at = begin * item_size(p); at < end;) {
+    sw_walk_seek(&r.kept, at);
+    const sw_values x = sw_values_at(&p->x, r.kept.offset[0]), out = sw_values_at(&p->out, at);
+    const int32_t count = sw_walk_row(&r.kept, end - at);
+    if (is_window && count * x.bytes >= LEAST_PART) {
+      sw_sum_window(&s, x, out.data, count);
+      at += count;
     } else {
-      out[begin++] = (int8_t)sw_reduction_finish(&r, p, sum_rows(&r, x));
+      sw_put(out, 0, sw_reduction_finish(&r, p, sum_rows(&r, x)));
+      ++at;
     }
   }
 }

@@ -1,28 +1,32 @@
-/* Sixteen byte shuffles, one for each sixteenth of the table. */
+/* Tables of int8. An item is an element. */
 #include "sw_ops.h"
 #include "vectors.h"
 
-sw_plan sw_table_avx2_plan(const sw_table_params *p) {
+#if LANES == 16
+#include "look_up_zmm.h"
+#else
+#include "look_up_ymm.h"
+#endif
+
+sw_plan SW_PLAN(const sw_table_params *p) {
   if (sw_is_wide(&p->x))
     return sw_decline();
-  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 2);
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / VECTOR_BYTES * LOOK_UP_CYCLES);
 }
 
-void sw_table_avx2(const sw_table_params *p, int32_t begin, int32_t end, void *scratch) {
-  const int8_t *x = p->x.data, *entries = p->entries.data;
-  int8_t *out = p->out.data;
-  for (; end - begin >= 32; begin += 32) {
-    __m256i index = _mm256_xor_si256(sw_load32(x + begin), _mm256_set1_epi8(INT8_MIN));
-    __m256i result = _mm256_setzero_si256();
-    _Pragma("GCC unroll 16") for (int part = 0; part < 16; ++part) {
-      /* Any index outside this part gains the top bit, which makes the shuffle give zero. */
-      const __m256i own = _mm256_adds_epu8(index, _mm256_set1_epi8(0x70));
-      result = _mm256_or_si256(
-          result,
-          _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(sw_load16(entries + 16 * part)), own));
-      index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
-    }
-    sw_store32(out + begin, result);
+void SW_KERNEL(const sw_table_params *p, int32_t begin, int32_t end, void *scratch) {
+  if (end - begin < VECTOR_BYTES) {
+    sw_table_portable(p, begin, end, scratch);
+    return;
   }
-  sw_table_portable(p, begin, end, scratch);
+  const int8_t *x = p->x.data;
+  int8_t *out = p->out.data;
+  sw_byte_table table;
+  sw_load_table(&table, p->entries.data);
+  /* The last vector overlaps the one before. It is read first, since `out` may be `x`. */
+  const ptrdiff_t last = end - VECTOR_BYTES;
+  const sw_vector tail = sw_load(x + last);
+  for (ptrdiff_t i = begin; i < last; i += VECTOR_BYTES)
+    sw_store(out + i, sw_look_up(&table, sw_load(x + i)));
+  sw_store(out + last, sw_look_up(&table, tail));
 }

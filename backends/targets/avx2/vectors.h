@@ -149,15 +149,4 @@ SW_INLINE sw_vector sw_narrow_2(sw_vector a, sw_vector b, int32_t low, int32_t h
                         VEC(set1_epi16)((int16_t)high));
 }
 
-/* Stores `compute(i)`, the vector of int32 results from `i` on, for as many whole vectors as fit
- * below `end`. It leaves `i` at the first element that it did not store. */
-#define SW_NARROW_LOOP(i, end, out, compute, bounds, rescaled)                                     \
-  do {                                                                                             \
-    for (; (end) - i >= 4 * LANES; i += 4 * LANES)                                                 \
-      sw_store(out + i, sw_narrow_4(compute(i), compute(i + LANES), compute(i + 2 * LANES),        \
-                                    compute(i + 3 * LANES), bounds, rescaled));                    \
-    for (; (end) - i >= LANES; i += LANES)                                                         \
-      sw_store_narrow(out + i, compute(i), bounds, rescaled);                                      \
-  } while (0)
-
 #endif

@@ -16,6 +16,17 @@ typedef __m256i sw_vector;
 SW_INLINE sw_vector sw_load(const void *data) { return sw_load32(data); }
 SW_INLINE void sw_store(void *data, sw_vector value) { sw_store32(data, value); }
 
+/* 8, 16 or more `bytes`, up to a vector's. The rest may be anything. */
+SW_INLINE sw_vector sw_load_first(const void *data, int bytes) {
+  return bytes >= 32 ? sw_load32(data)
+                     : _mm256_castsi128_si256(bytes == 16 ? sw_load16(data) : sw_load8(data));
+}
+
+/* A vector's worth of int16 values, as int32. */
+SW_INLINE sw_vector sw_widen_words(const void *data) {
+  return _mm256_cvtepi16_epi32(sw_load16(data));
+}
+
 /* A vector's worth of int8 values, as int32 or as int16. */
 SW_INLINE sw_vector sw_widen_to_32(const void *data) { return sw_widen8(data); }
 SW_INLINE sw_vector sw_widen_to_16(const void *data) { return sw_widen16(data); }

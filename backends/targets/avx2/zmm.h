@@ -13,6 +13,15 @@ typedef __m512i sw_vector;
 SW_INLINE sw_vector sw_load(const void *data) { return _mm512_loadu_si512(data); }
 SW_INLINE void sw_store(void *data, sw_vector value) { _mm512_storeu_si512(data, value); }
 
+SW_INLINE sw_vector sw_load_first(const void *data, int bytes) {
+  if (bytes >= 32)
+    return bytes == 32 ? _mm512_castsi256_si512(sw_load32(data)) : sw_load(data);
+  return _mm512_castsi128_si512(bytes == 16 ? sw_load16(data) : sw_load8(data));
+}
+
+SW_INLINE sw_vector sw_widen_words(const void *data) {
+  return _mm512_cvtepi16_epi32(sw_load32(data));
+}
 SW_INLINE sw_vector sw_widen_to_32(const void *data) {
   return _mm512_cvtepi8_epi32(sw_load16(data));
 }

@@ -6,16 +6,6 @@
 #include "sw_moves.h"
 #include "vectors.h"
 
-/* Rows of `size` to twice as many bytes, each as a first and a last piece. */
-SW_FOLDED void sw_copy_ends(uint8_t *to, const uint8_t *from, ptrdiff_t to_pitch,
-                            ptrdiff_t from_pitch, int32_t rows, int32_t bytes, int32_t size) {
-  SW_ROLLED
-  for (; rows; --rows, to += to_pitch, from += from_pitch) {
-    memcpy(to, from, (size_t)size);
-    memcpy(to + bytes - size, from + bytes - size, (size_t)size);
-  }
-}
-
 SW_FOLDED void sw_copy_any_rows(uint8_t *to, const uint8_t *from, int32_t to_pitch,
                                 int32_t from_pitch, int32_t rows, int32_t bytes) {
   if (bytes > 64) {
@@ -54,6 +44,20 @@ SW_FOLDED void sw_copy_rows(uint8_t *to, const uint8_t *from, int32_t to_pitch, 
     sw_copy_short_rows(to, from, to_pitch, from_pitch, rows, 4, 4);
   else
     sw_copy_any_rows(to, from, to_pitch, from_pitch, rows, bytes);
+}
+
+#define sw_copy_columns sw_copy_rows
+
+SW_FOLDED void sw_fill_rows(uint8_t *to, ptrdiff_t pitch, int32_t rows, int32_t bytes,
+                            int32_t value, int32_t unit) {
+  const int8x16_t values =
+      unit == 1 ? vdupq_n_s8((int8_t)value) : vreinterpretq_s8_s16(vdupq_n_s16((int16_t)value));
+  SW_ROLLED for (; rows; --rows, to += pitch) {
+    SW_ROLLED for (ptrdiff_t done = 0; done < bytes - 16; done += 16) {
+      vst1q_s8((int8_t *)to + done, values);
+    }
+    sw_store_first((int8_t *)to + sw_max(bytes - 16, 0), values, bytes);
+  }
 }
 
 #define SW_ZIP(half, bits, a, b)                                                                   \

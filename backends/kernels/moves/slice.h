@@ -1,12 +1,11 @@
 /* An item is one index of the axes before `dim`. */
-#include "moves.h"
 #include "sw_ops.h"
 
-sw_plan sw_slice_neon_plan(const sw_slice_params *p) {
+sw_plan SW_PLAN(const sw_slice_params *p) {
   return sw_work(sw_product(&p->out.shape, 0, p->dim), sw_elements(&p->out) / 16);
 }
 
-void sw_slice_neon(const sw_slice_params *p, int32_t begin, int32_t end, void *scratch) {
+void SW_KERNEL(const sw_slice_params *p, int32_t begin, int32_t end, void *scratch) {
   const int32_t unit = p->x.element_bytes, size = p->x.shape.at[p->dim];
   const int32_t cell = sw_product(&p->x.shape, p->dim + 1, p->x.shape.count) * unit;
   const int32_t kept = p->out.shape.at[p->dim];

@@ -1,9 +1,8 @@
 /* An item is a strip of a matrix, whose rows go along one of the result's axes. */
-#include "moves.h"
 #include "sw_permute.h"
 
 /* A smaller matrix would cost more in its set-up than in its copy. */
-enum { PERMUTE_STRIP = 256, LEAST_TRANSPOSED = 64, LEAST_ROWS = 8 };
+enum { PERMUTE_STRIP = 512, LEAST_TRANSPOSED = 64, LEAST_ROWS = 8 };
 
 typedef struct {
   /* In elements. Source 0 is the input, and source 1 the result. */
@@ -40,7 +39,7 @@ static void find_matrices(matrices *m, const sw_permute_params *p) {
   m->count = sw_elements(&p->out) / (m->rows * m->length);
 }
 
-sw_plan sw_permute_neon_plan(const sw_permute_params *p) {
+sw_plan SW_PLAN(const sw_permute_params *p) {
   matrices m;
   find_matrices(&m, p);
   return sw_work(m.count * sw_ceil_div(m.rows, PERMUTE_STRIP), sw_elements(&p->out) / 4);
@@ -57,7 +56,7 @@ SW_SHARED void transpose(const matrices *m, uint8_t *to, const uint8_t *from, in
   sw_transpose(to, from, m->to_stride * unit, m->stride * unit, m->length, rows, unit);
 }
 
-void sw_permute_neon(const sw_permute_params *p, int32_t begin, int32_t end, void *scratch) {
+void SW_KERNEL(const sw_permute_params *p, int32_t begin, int32_t end, void *scratch) {
   matrices m;
   const int32_t unit = p->x.element_bytes;
   (void)scratch;

@@ -1,20 +1,7 @@
 /* An item is a row of sw_remap.h. Rows that follow one another in the input too move together. */
-#include "moves.h"
 #include "sw_pad.h"
 
-sw_plan sw_pad_neon_plan(const sw_pad_params *p) {
-  return sw_remap_plan(&p->out, sw_pad_inner_axis(p));
-}
-
-SW_FOLDED void fill_rows(uint8_t *to, ptrdiff_t pitch, int32_t rows, int32_t bytes,
-                         int8x16_t value) {
-  SW_ROLLED for (; rows; --rows, to += pitch) {
-    SW_ROLLED for (ptrdiff_t done = 0; done < bytes - 16; done += 16) {
-      vst1q_s8((int8_t *)to + done, value);
-    }
-    sw_store_first((int8_t *)to + sw_max(bytes - 16, 0), value, bytes);
-  }
-}
+sw_plan SW_PLAN(const sw_pad_params *p) { return sw_remap_plan(&p->out, sw_pad_inner_axis(p)); }
 
 /* The input's row for an item, or -1 for padding. It lowers `rows` to those that follow suit. */
 SW_FOLDED int32_t source_row(const sw_pad_params *p, int32_t inner, int32_t item, int32_t *rows) {
@@ -31,12 +18,10 @@ SW_FOLDED int32_t source_row(const sw_pad_params *p, int32_t inner, int32_t item
   return is_filled ? -1 : row;
 }
 
-void sw_pad_neon(const sw_pad_params *p, int32_t begin, int32_t end, void *scratch) {
+void SW_KERNEL(const sw_pad_params *p, int32_t begin, int32_t end, void *scratch) {
   const int32_t inner = sw_pad_inner_axis(p), unit = p->x.element_bytes;
   const int32_t cell = sw_product(&p->x.shape, inner + 1, p->x.shape.count) * unit;
   const int32_t size = p->out.shape.at[inner], from_pitch = p->x.shape.at[inner] * cell;
-  const int8x16_t value = unit == 1 ? vdupq_n_s8((int8_t)p->value)
-                                    : vreinterpretq_s8_s16(vdupq_n_s16((int16_t)p->value));
   (void)scratch;
   for (int32_t rows; begin < end; begin += rows) {
     rows = end - begin;
@@ -47,10 +32,10 @@ void sw_pad_neon(const sw_pad_params *p, int32_t begin, int32_t end, void *scrat
       const int32_t source = row < 0 ? -1 : sw_pad_source(p, inner, index, &run);
       run = sw_min(run, size - index);
       if (source < 0)
-        fill_rows(to, size * cell, rows, run * cell, value);
+        sw_fill_rows(to, size * cell, rows, run * cell, p->value, unit);
       else
-        sw_copy_rows(to, (const uint8_t *)p->x.data + row * from_pitch + source * cell, size * cell,
-                     from_pitch, rows, run * cell, unit);
+        sw_copy_columns(to, (const uint8_t *)p->x.data + row * from_pitch + source * cell,
+                        size * cell, from_pitch, rows, run * cell, unit);
     }
   }
 }

@@ -1,8 +1,5 @@
 /* Nearest-neighbour resizing, on the primitives of sw_moves.h. It goes through strips of columns,
  * whose places in an input row are worked out once. A row that repeats the one above is a copy. */
-#ifndef SW_RESIZE_NEAREST_H
-#define SW_RESIZE_NEAREST_H
-
 #include "sw_resize.h"
 
 enum { SW_NEAREST_STRIP = 128 };
@@ -32,11 +29,14 @@ SW_SHARED void sw_gather_row(uint8_t *to, const uint8_t *row, const int32_t *off
     sw_gather_pixels(to, row, offsets, count, 1, 1);
 }
 
-static inline void sw_resize_nearest(const sw_resize_params *p, int32_t begin, int32_t end) {
+sw_plan SW_PLAN(const sw_resize_params *p) { return sw_resize_plan(p, p->mode < SW_LINEAR); }
+
+void SW_KERNEL(const sw_resize_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_resize_axis w = sw_resize_axis_of(p, 0), h = sw_resize_axis_of(p, 1),
                        d = sw_resize_axis_of(p, 2);
   const int32_t pixel = sw_last_size(&p->x) * p->x.element_bytes, pitch = w.outputs * pixel;
   int32_t offsets[SW_NEAREST_STRIP];
+  (void)scratch;
   for (int32_t left = 0; left < w.outputs; left += SW_NEAREST_STRIP) {
     const int32_t count = sw_min(w.outputs - left, SW_NEAREST_STRIP);
     SW_ROLLED
@@ -59,5 +59,3 @@ static inline void sw_resize_nearest(const sw_resize_params *p, int32_t begin, i
     }
   }
 }
-
-#endif
