@@ -23,9 +23,10 @@ static inline int64_t sw_shuffled_bytes(const sw_panels *a) {
                         : 0;
 }
 
-/* Makes results of the sums of `count` pixels, which follow the band's first `done`. */
-static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
-                         int32_t count);
+/* Makes results of the sums of `count` pixels, which follow the band's first `done`. The panel is
+ * `later` after the one that `run_panels` was given. */
+static void finish_block(const void *layer, const sw_panel *panel, int32_t later, sw_vector *sums,
+                         int32_t done, int32_t count);
 
 typedef void tiles_function(sw_tiling *t, int32_t count);
 
@@ -58,34 +59,40 @@ static tiles_function *const TILES_OF[][4] = {
     [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
 
 /* Some pixels' values in the order of a matched panel, with each pixel's pieces side by side. */
-static void shuffle(const sw_band *j, const sw_panel *panel, const int32_t *pixels, int32_t count) {
+static __attribute__((noinline)) void shuffle(const sw_band *j, const sw_panel *panel,
+                                              const int32_t *pixels, int32_t count) {
   const sw_piece *const pieces = (const sw_piece *)((const char *)panel + j->a.pieces_at);
+  const int32_t *const runs = j->runs;
   const ptrdiff_t pitch = panel->piece_count;
-  for (ptrdiff_t i = 0; i < pitch; ++i) {
-    const sw_vector order = pieces[i].order, flips = pieces[i].flips;
-    const char *const x = j->values + j->runs[pieces[i].run] + pieces[i].offset;
-    sw_vector *to = (sw_vector *)j->shuffled + i;
-    _Pragma("GCC unroll 5") for (int32_t r = 0; r < count; ++r, to += pitch) *to =
-        VEC(shuffle_epi8)(sw_load(x + pixels[r]), order) ^ flips;
+  const int rows = sw_tile_rows(QUADS, 2);
+  sw_vector *to = (sw_vector *)j->shuffled;
+  for (int32_t first = 0; first < count; first += rows, to += rows * pitch) {
+    const char *x[MOST_TILE_ROWS];
+    UNROLLED for (int r = 0; r < rows; ++r) x[r] = j->values + pixels[sw_min(first + r, count - 1)];
+    for (ptrdiff_t i = 0; i < pitch; ++i) {
+      const sw_vector order = pieces[i].order, flips = pieces[i].flips;
+      const ptrdiff_t offset = runs[pieces[i].run] + pieces[i].offset;
+      UNROLLED for (int r = 0; r < rows; ++r) to[r * pitch + i] =
+          VEC(shuffle_epi8)(sw_load(x[r] + offset), order) ^ flips;
+    }
   }
 }
 
-/* One panel over the `total` pixels of a band. */
-static void run_panel(const sw_band *j, const sw_panel *panel, int32_t total, int is_last,
-                      const void *layer) {
+/* A panel over the `total` pixels of a band, with those that share its pieces, if they are among
+ * the `left` that this thread has still to run. Returns how many it ran. */
+static int32_t run_panels(const sw_band *j, const sw_panel *panel, int32_t left, int32_t total,
+                          const void *layer) {
   const int is_matched = !HAS_VNNI && panel->piece_count;
   const sw_form form = is_matched ? QUADS : j->a.form;
-  const int32_t rows = sw_tile_rows(form, panel->vectors);
+  const int32_t rows = sw_tile_rows(form, is_matched ? 2 : panel->vectors),
+                panels = is_matched ? sw_min(panel->sharers, left) : 1;
   int32_t block = BLOCK_TILES * rows, shuffled_rows[BLOCK_TILES * MOST_TILE_ROWS];
   sw_vector sums[BLOCK_TILES * (PANEL_VECTORS * 6) + OUTPUT_SLACK];
-  sw_tiling t = {
-      j->values,        NULL, j->steps, panel->step_count, panel->bias, panel->weights, sums, 0, 0,
-      (uintptr_t)panel, 0};
-  if (!is_last) {
-    t.ahead += (uintptr_t)j->a.bytes;
+  sw_tiling t = {j->values, NULL, j->steps, panel->step_count, NULL, NULL, sums, 0, 0, 0, 0};
+  uintptr_t ahead = (uintptr_t)sw_panel_after(&j->a, panel, panels < left ? panels : 0);
+  if (panels < left)
     t.ahead_bytes = (uintptr_t)sw_min(
         64, sw_ceil_div(2 * panel->vectors * sw_step_vectors(form) * VECTOR_BYTES * rows, total));
-  }
   if (is_matched) {
     const int32_t pitch = panel->piece_count * VECTOR_BYTES;
     block = rows * sw_min(BLOCK_TILES, 1 + SHUFFLED_BYTES / pitch / rows);
@@ -101,12 +108,19 @@ static void run_panel(const sw_band *j, const sw_panel *panel, int32_t total, in
   }
   for (int32_t done = 0; done < total; done += block) {
     const int32_t count = sw_min(total - done, block);
+    const uintptr_t next = ahead;
     if (is_matched)
       shuffle(j, panel, j->pixels + done, count);
     t.rows = is_matched ? shuffled_rows : j->pixels + done;
-    TILES_OF[form][panel->vectors - 1](&t, count);
-    finish_block(layer, panel, sums, done, count);
+    for (int32_t k = panels - 1; k >= 0; --k) {
+      const sw_panel *const own = sw_panel_after(&j->a, panel, k);
+      t.bias = own->bias, t.weights = own->weights, t.ahead = next + (uintptr_t)(k * j->a.bytes);
+      TILES_OF[form][own->vectors - 1](&t, count);
+      finish_block(layer, own, k, sums, done, count);
+    }
+    ahead = t.ahead;
   }
+  return panels;
 }
 
 #endif

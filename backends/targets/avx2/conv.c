@@ -76,10 +76,10 @@ static void fill_tables(job *j, const sw_phased *l, const bands *b) {
       }
 }
 
-static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
-                         int32_t count) {
+static void finish_block(const void *layer, const sw_panel *panel, int32_t later, sw_vector *sums,
+                         int32_t done, int32_t count) {
   const job *j = layer;
-  sw_finish(&j->range, &panel->output, sums, j->places + done, count, j->out);
+  sw_finish(&j->range, &panel->output, sums, j->places + done, count, j->out + later * PANEL);
 }
 
 static sw_grid grid_of(const sw_conv_shape *s, const sw_panels *a) {
@@ -98,7 +98,7 @@ static void run_part(const sw_conv_params *p, const sw_phased *l, const bands *b
     taken = sw_band_rows(&part, height, b->rows);
     const int32_t plane = part.row / height, top = part.row % height,
                   rows = sw_min(taken, s->h.out - top);
-    for (int32_t i = part.panel; rows > 0 && i < part.panel_end; ++i) {
+    for (int32_t i = part.panel; rows > 0 && i < part.panel_end;) {
       const int32_t group = i / a->count, first = i % a->count * a->channels;
       for (int32_t d = 0; (i == part.panel || first == 0) && d < s->d.taps; ++d)
         sw_pad_rows(p, s, sw_input_plane(p, s, plane, d), group, top * s->h.stride,
@@ -106,8 +106,7 @@ static void run_part(const sw_conv_params *p, const sw_phased *l, const bands *b
                     j->in.values + d * plane_bytes);
       const int32_t pixel = (plane * l->h.out + top * l->down + l->row) * l->w.out + l->column;
       j->out = sw_values_at(&p->out, pixel * s->out_channels + group * s->group_out + first).data;
-      run_panel(&j->in, (const sw_panel *)(panels + i * a->bytes), rows * s->w.out,
-                i + 1 == part.panel_end, j);
+      i += run_panels(&j->in, sw_panel_after(a, panels, i), part.panel_end - i, rows * s->w.out, j);
     }
   }
 }

@@ -106,7 +106,8 @@ static bands bands_of(const layer *l) {
   b.width = (int32_t)sw_conv_reach(&s->w, s->w.out), b.line = 4LL * b.width * l->slab;
   b.down = sw_ceil_div(s->h.out, l->rows);
   const int32_t fitting = (int32_t)(LINES_BYTES / (b.line * s->d.taps * b.window_pitch));
-  b.windows = sw_min(sw_max(fitting, (int32_t)sw_conv_reach(&s->h, 1) / step + 1), b.down);
+  b.windows =
+      sw_min(sw_max(fitting, sw_max((int32_t)(sw_conv_reach(&s->h, 1) - 1) / step, 1)), b.down);
   b.lines = lines_for(l, &b, b.windows),
   b.in_rows = (int32_t)sw_conv_reach(&s->h, b.windows * l->rows);
   b.padded_at = sw_aligned(b.line * b.lines * s->d.taps + 2 * BAND_SLACK);

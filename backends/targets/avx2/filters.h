@@ -5,7 +5,7 @@
 #include "sw_conv.h"
 #include "tile.h"
 
-#define MOST_FILTERS (4 * LANES)
+#define MOST_FILTERS (8 * LANES)
 
 /* Some neighbouring filters of one group. */
 typedef struct {

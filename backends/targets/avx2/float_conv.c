@@ -118,7 +118,7 @@ typedef struct {
   const sw_float_conv_params *p;
   const int32_t *totals;
   row_scale rows[FLOAT_BAND_ROWS];
-  /* The band's first row, and the channels of the panel in hand. */
+  /* The band's first row, the first channel in hand, and its group's channels from there on. */
   int32_t top, channel, channels;
 } job;
 
@@ -145,14 +145,16 @@ static void quantize_band(job *j, const sw_conv_params *conv, const sw_conv_shap
 }
 
 /* With the portable kernel's roundings. */
-static void finish_block(const void *layer, const sw_panel *panel, sw_vector *sums, int32_t done,
-                         int32_t count) {
+static void finish_block(const void *layer, const sw_panel *panel, int32_t later, sw_vector *sums,
+                         int32_t done, int32_t count) {
   const job *j = layer;
-  const float *const scales = (const float *)j->p->scales.data + j->channel;
-  const float *const biases = (const float *)j->p->bias.data + j->channel;
+  const int32_t channel = j->channel + later * PANEL,
+                channels = sw_min(PANEL, j->channels - later * PANEL);
+  const float *const scales = (const float *)j->p->scales.data + channel;
+  const float *const biases = (const float *)j->p->bias.data + channel;
   const row_scale *const rows = j->rows + done;
   const ptrdiff_t pitch = panel->vectors == 3 ? 4 : panel->vectors;
-  const float_block block = {(floats *)sums, pitch, j->top + done, count, j->channel, j->channels};
+  const float_block block = {(floats *)sums, pitch, j->top + done, count, channel, channels};
   FLOATS_FOR_EACH(block.channels, {
     const floats scale = floats_load_some(scales + i, n, 0),
                  bias = floats_load_some(biases + i, n, 0);
@@ -187,13 +189,12 @@ void SW_KERNEL(const sw_float_conv_params *p, const void *cached, int32_t begin,
     sw_part part = sw_next_part(float_grid(p, l.a.count), &begin, end);
     for (int32_t rows; part.row < part.row_end; part.row += rows) {
       rows = sw_band_rows(&part, row_count(p), FLOAT_BAND_ROWS), j.top = part.row;
-      for (int32_t i = part.panel; i < part.panel_end; ++i) {
+      for (int32_t i = part.panel; i < part.panel_end;) {
         const int32_t group = i / l.a.count, first = i % l.a.count * PANEL;
         if (i == part.panel || first == 0)
           quantize_band(&j, &conv, &s, group, rows, &l, scratch);
-        j.channel = group * s.group_out + first, j.channels = sw_min(PANEL, s.group_out - first);
-        run_panel(&band, (const sw_panel *)(panels + i * l.a.bytes), rows, i + 1 == part.panel_end,
-                  &j);
+        j.channel = group * s.group_out + first, j.channels = s.group_out - first;
+        i += run_panels(&band, sw_panel_after(&l.a, panels, i), part.panel_end - i, rows, &j);
       }
     }
   }

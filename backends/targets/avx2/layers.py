@@ -56,7 +56,7 @@ def _depthwise(x86: Set, arguments: Arguments) -> int | None:
     shares = h.dilation == 1 and depth % step == 0 and lines > 1
     window_pitch, line_pitch = (1, depth // step) if shares else (lines, 1)
     line = 4 * width * min(depth * x86.lanes, x.shape[-1]) * d.taps
-    windows = max(C.LINES_BYTES // (line * window_pitch), h.reach(1) // step + 1)
+    windows = max(C.LINES_BYTES // (line * window_pitch), (h.reach(1) - 1) // step, 1)
     windows = min(windows, _ceil_div(h.out, rows))
     band_lines = (windows - 1) * window_pitch + (lines - 1) * line_pitch + 1
     padded = d.taps * h.reach(windows * rows) * width * x.shape[-1] * x.dtype.itemsize

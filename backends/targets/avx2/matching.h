@@ -12,7 +12,9 @@
 /* `vpshufb` reaches this far. */
 #define WINDOW 16
 
-SW_STATIC_ASSERT(HAS_VNNI || PANEL_VECTORS == 2);
+/* Smaller weights can pair off alike in several panels, which then share the shuffle. */
+#define MOST_SHARERS 4
+SW_STATIC_ASSERT(HAS_VNNI || MOST_SHARERS * PANEL <= MOST_FILTERS);
 
 /* A window's values in pairs. One that has no partner has -1 beside it. */
 typedef struct {
@@ -21,8 +23,16 @@ typedef struct {
   int32_t steps;
 } sw_matching;
 
-SW_INLINE int is_small(sw_vector sums) {
-  return !sw_any(VEC(subs_epu16)(VEC(abs_epi16)(sums), VEC(set1_epi16)(128)));
+/* Whether `a` plus or minus `b` is at most 128 in magnitude, in each of so many vectors of int16.
+ */
+SW_INLINE int is_small(const sw_column *a, int sign, const sw_column *b, int vectors) {
+  sw_vector most = sw_splat(0);
+  for (int i = 0; i < 2 * LANES * vectors; i += 2 * LANES) {
+    const sw_vector x = sw_load(a->at + i), y = sw_load(b->at + i);
+    most = VEC(max_epi16)(most,
+                          VEC(abs_epi16)(sign > 0 ? VEC(add_epi16)(x, y) : VEC(sub_epi16)(x, y)));
+  }
+  return !sw_any(VEC(subs_epu16)(most, VEC(set1_epi16)(128)));
 }
 
 /* Of the values in `among`, the one that has the fewest partners in `left`. */
@@ -36,17 +46,19 @@ static inline int hardest(const uint32_t *partners, uint32_t among, uint32_t lef
   return found;
 }
 
-static inline sw_matching sw_match(const sw_column *columns, int count) {
+static inline sw_matching sw_match(const sw_column *columns, int count, int32_t filters) {
+  const int vectors = sw_ceil_div(filters, 2 * LANES);
   uint32_t partners[WINDOW] = {0}, negatable = 0;
+  sw_column ones;
+  for (int i = 0; i < MOST_FILTERS; ++i)
+    ones.at[i] = 1;
   for (int i = 0; i < count; ++i) {
-    const sw_vector own = sw_load(&columns[i]);
     /* Only -128 has a negative that is no int8. */
-    negatable |= (uint32_t)is_small(VEC(sub_epi16)(own, VEC(set1_epi16)(1))) << i;
+    negatable |= (uint32_t)is_small(&columns[i], -1, &ones, vectors) << i;
     for (int k = 0; k < i; ++k) {
-      const sw_vector other = sw_load(&columns[k]);
-      const uint32_t fits =
-          (uint32_t)is_small(VEC(add_epi16)(own, other)) |
-          (negatable >> i & negatable >> k & (uint32_t)is_small(VEC(sub_epi16)(own, other)));
+      const uint32_t fits = (uint32_t)is_small(&columns[i], 1, &columns[k], vectors) |
+                            (negatable >> i & negatable >> k &
+                             (uint32_t)is_small(&columns[i], -1, &columns[k], vectors));
       partners[i] |= fits << k, partners[k] |= fits << i;
     }
   }
@@ -60,7 +72,7 @@ static inline sw_matching sw_match(const sw_column *columns, int count) {
       continue;
     const int k = hardest(partners, partners[i] & left, left);
     m.order[at + 1] = (int8_t)k, left &= ~(1u << k);
-    if (!is_small(VEC(add_epi16)(sw_load(&columns[i]), sw_load(&columns[k]))))
+    if (!is_small(&columns[i], 1, &columns[k], vectors))
       m.flips[at + 1] = MIRRORED;
   }
   m.steps = sw_ceil_div(at, 4);

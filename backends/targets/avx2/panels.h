@@ -24,6 +24,8 @@ typedef struct {
   int32_t vectors, step_count;
   /* If there are any, the weights are matched, and the steps are offsets into shuffled pieces. */
   int32_t piece_count;
+  /* This and the following panels that have the same pieces. */
+  int32_t sharers;
   sw_vector weights[];
 } sw_panel;
 
@@ -73,23 +75,29 @@ static inline void restore_zero_points(const sw_filters *f, const sw_phased *l, 
   }
 }
 
+static inline sw_panel *sw_panel_after(const sw_panels *a, const void *panel, int32_t count) {
+  return (sw_panel *)((uintptr_t)panel + (uintptr_t)(count * a->bytes));
+}
+
 static inline void start_panel(const sw_filters *f, const sw_phased *l, sw_form form,
                                sw_panel *panel) {
   if (f->p->multiplier.data)
     sw_pack_output(f, &panel->output);
   panel->vectors = sw_ceil_div(f->count, LANES), panel->step_count = panel->piece_count = 0;
+  panel->sharers = 1;
   for (int32_t v = 0; v < panel->vectors; ++v)
     sw_pack_bias(f, v * LANES, form, panel->bias + v * sw_bias_vectors(form));
   if (l->down * l->across > 1 && f->p->x_zero_point)
     restore_zero_points(f, l, panel->bias);
 }
 
-static inline void add_step(sw_panel *panel, const sw_column *columns, const uint8_t *flips,
-                            sw_form form) {
+/* The panel's filters are the columns' from `lane` on. */
+static inline void add_step(sw_panel *panel, const sw_column *columns, int32_t lane,
+                            const uint8_t *flips, sw_form form) {
   sw_vector *step =
       panel->weights + (ptrdiff_t)panel->step_count++ * panel->vectors * sw_step_vectors(form);
   for (int32_t v = 0; v < panel->vectors; ++v)
-    sw_pack_step(columns, flips, v * LANES, form, step + v * sw_step_vectors(form),
+    sw_pack_step(columns, flips, lane + v * LANES, form, step + v * sw_step_vectors(form),
                  panel->bias + v);
 }
 
@@ -112,12 +120,11 @@ static inline void pack_in_order(const sw_filters *f, const sw_phased *l, const 
     for (int32_t step = 0; step < a->runs.steps; ++step) {
       sw_column columns[4];
       read_columns(f, l, &a->runs, run, step * depth, depth, columns);
-      add_step(panel, columns, NULL, a->form);
+      add_step(panel, columns, 0, NULL, a->form);
     }
 }
 
-/* One vector of a run's values. A window that needs over four steps has the rest in a second piece.
- */
+/* One vector of a run's values. A window's steps after the fourth go in a second piece. */
 static inline void pack_piece(const sw_filters *f, const sw_phased *l, const sw_panels *a,
                               int32_t run, int32_t offset, sw_panel *panel) {
   sw_piece *const pieces = (sw_piece *)((char *)panel + a->pieces_at);
@@ -128,7 +135,8 @@ static inline void pack_piece(const sw_filters *f, const sw_phased *l, const sw_
     sw_column columns[1 + WINDOW], four[4];
     sw_read_column(f, -1, columns);
     read_columns(f, l, &a->runs, run, offset + at, WINDOW, columns + 1);
-    const sw_matching m = sw_match(columns + 1, sw_min(WINDOW, a->runs.length - offset - at));
+    const sw_matching m =
+        sw_match(columns + 1, sw_min(WINDOW, a->runs.length - offset - at), f->count);
     for (int32_t step = 0; step < m.steps; ++step) {
       const int32_t index = first + step / 4, place = at + step % 4 * 4;
       if (index == panel->piece_count) {
@@ -140,43 +148,64 @@ static inline void pack_piece(const sw_filters *f, const sw_phased *l, const sw_
       for (int k = 0; k < 4; ++k)
         four[k] = columns[1 + m.order[4 * step + k]];
       steps[panel->step_count] = index * VECTOR_BYTES + place;
-      add_step(panel, four, m.flips + 4 * step, QUADS);
+      for (int32_t k = 0; k < panel->sharers; ++k)
+        add_step(sw_panel_after(a, panel, k), four, k * PANEL, m.flips + 4 * step, QUADS);
     }
   }
 }
 
-/* Returns whether that saves time. A vector's step takes 3 instructions where MASKED takes 4, and
- * a piece about as long as 4. */
-static inline int pack_matched(const sw_filters *f, const sw_phased *l, const sw_panels *a,
-                               sw_panel *panel) {
-  start_panel(f, l, QUADS, panel);
+/* Matches `count` panels as one, from a group's panel `index` on. Returns whether that is faster
+ * than matching each half could be, or for a single panel, than MASKED. */
+static inline int pack_matched(const sw_conv_params *p, const sw_phased *l, const sw_panels *a,
+                               int32_t group, int32_t index, int32_t count, sw_panel *panel) {
+  for (int32_t k = 0; k < count; ++k) {
+    const sw_filters own = sw_filters_of(p, &l->s, group, (index + k) * PANEL, PANEL);
+    start_panel(&own, l, QUADS, sw_panel_after(a, panel, k));
+    sw_panel_after(a, panel, k)->sharers = count - k;
+  }
+  const sw_filters f = sw_filters_of(p, &l->s, group, index * PANEL, count * PANEL);
   for (int32_t run = 0; run < a->runs.count; ++run)
     for (int32_t offset = 0; offset < a->runs.length; offset += VECTOR_BYTES)
-      pack_piece(f, l, a, run, offset, panel);
-  return 3LL * panel->step_count * panel->vectors + 4LL * panel->piece_count <
-         4LL * a->runs.count * a->runs.steps * panel->vectors;
+      pack_piece(&f, l, a, run, offset, panel);
+  /* A thread may start at any of them. */
+  for (int32_t k = 1; k < count; ++k) {
+    char *const to = (char *)sw_panel_after(a, panel, k);
+    ((sw_panel *)to)->piece_count = panel->piece_count;
+    memcpy(to + a->pieces_at, (char *)panel + a->pieces_at, panel->piece_count * sizeof(sw_piece));
+    memcpy(to + a->steps_at, (char *)panel + a->steps_at, 4 * (size_t)panel->step_count);
+  }
+  /* About the times of a vector's step in each form, and of a piece. */
+  const int64_t quads = 10, masked = 13, piece = 20;
+  const int64_t vectors = sw_ceil_div(f.count, LANES),
+                fewest = vectors * a->runs.count * a->runs.steps;
+  return quads * vectors * panel->step_count + piece * panel->piece_count <
+         (count > 1 ? quads * fewest + piece * a->most_pieces : masked * fewest);
 }
 
 /* As [phase][group][panel]. */
-static inline int64_t sw_pack_panels(const sw_conv_params *p, char *memory) {
+static inline int64_t sw_pack_panels(const sw_conv_params *p, void *memory) {
   sw_phased l;
   sw_select_phase(p, 0, &l);
   const sw_panels a = sw_panels_of(p, &l.s);
-  const int32_t each = l.s.groups * a.count;
-  /* Weights that are too large to match are so throughout a layer. */
-  int32_t tries = !HAS_VNNI && a.most_pieces ? 4 : 0;
-  for (int32_t phase = 0; memory && phase < l.down * l.across; ++phase) {
-    sw_select_phase(p, phase, &l);
-    for (int32_t i = 0; i < each; ++i, memory += a.bytes) {
-      const sw_filters f =
-          sw_filters_of(p, &l.s, i / a.count, i % a.count * a.channels, a.channels);
-      const int is_matched = tries > 0 && pack_matched(&f, &l, &a, (sw_panel *)memory);
-      tries += is_matched ? 1 : -1;
-      if (!is_matched)
-        pack_in_order(&f, &l, &a, (sw_panel *)memory);
+  const int32_t groups = l.down * l.across * l.s.groups;
+  /* Weights are of much the same size throughout a layer, so what has failed is seldom tried. */
+  int32_t tries = !HAS_VNNI && a.most_pieces ? 4 : 0, sharers = MOST_SHARERS;
+  for (int32_t i = 0; memory && i < groups * a.count;) {
+    const int32_t group = i / a.count % l.s.groups, index = i % a.count,
+                  count = sw_min(sharers, a.count - index);
+    sw_panel *const panel = sw_panel_after(&a, memory, i);
+    sw_select_phase(p, i / a.count / l.s.groups, &l);
+    if (tries > 0 && pack_matched(p, &l, &a, group, index, count, panel)) {
+      i += count, ++tries;
+    } else if (tries > 0 && count > 1) {
+      sharers = (count + 1) / 2;
+    } else {
+      const sw_filters f = sw_filters_of(p, &l.s, group, index * a.channels, a.channels);
+      pack_in_order(&f, &l, &a, panel);
+      ++i, --tries;
     }
   }
-  return a.bytes * each * l.down * l.across;
+  return a.bytes * groups * a.count;
 }
 
 #endif
