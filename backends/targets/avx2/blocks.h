@@ -100,7 +100,7 @@ static int32_t run_panels(const sw_band *j, const sw_panel *panel, int32_t left,
       shuffled_rows[r] = r * pitch;
     t.x = j->shuffled, t.steps = (const int32_t *)((const char *)panel + j->a.steps_at);
     /* The next panel's tables, which are about as long as this one's. */
-    const char *const next = (const char *)panel + (is_last ? 0 : j->a.bytes);
+    const char *const next = (const char *)ahead;
     for (size_t at = 0; at < panel->piece_count * sizeof(sw_piece); at += 64)
       __builtin_prefetch(next + j->a.pieces_at + at, 0, 2);
     for (int32_t at = 0; at < 4 * panel->step_count; at += 64)
