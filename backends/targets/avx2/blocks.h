@@ -58,13 +58,13 @@ static tiles_function *const TILES_OF[][4] = {
     [QUADS] = {tiles_QUADS_1, tiles_QUADS_2, tiles_QUADS_3, tiles_QUADS_4},
     [MASKED] = {tiles_MASKED_1, tiles_MASKED_2}};
 
-/* Some pixels' values in the order of a matched panel, with each pixel's pieces side by side. */
+/* Some pixels' values in the order of a matched panel. */
 static __attribute__((noinline)) void shuffle(const sw_band *j, const sw_panel *panel,
                                               const int32_t *pixels, int32_t count) {
   const sw_piece *const pieces = (const sw_piece *)((const char *)panel + j->a.pieces_at);
   const int32_t *const runs = j->runs;
   const ptrdiff_t pitch = panel->piece_count;
-  const int rows = sw_tile_rows(QUADS, 2);
+  const int rows = SHUFFLED_ROWS;
   sw_vector *to = (sw_vector *)j->shuffled;
   for (int32_t first = 0; first < count; first += rows, to += rows * pitch) {
     const char *x[MOST_TILE_ROWS];
@@ -72,7 +72,7 @@ static __attribute__((noinline)) void shuffle(const sw_band *j, const sw_panel *
     for (ptrdiff_t i = 0; i < pitch; ++i) {
       const sw_vector order = pieces[i].order, flips = pieces[i].flips;
       const ptrdiff_t offset = runs[pieces[i].run] + pieces[i].offset;
-      UNROLLED for (int r = 0; r < rows; ++r) to[r * pitch + i] =
+      UNROLLED for (int r = 0; r < rows; ++r) to[i * rows + r] =
           VEC(shuffle_epi8)(sw_load(x[r] + offset), order) ^ flips;
     }
   }
@@ -84,8 +84,8 @@ static int32_t run_panels(const sw_band *j, const sw_panel *panel, int32_t left,
                           const void *layer) {
   const int is_matched = !HAS_VNNI && panel->piece_count;
   const sw_form form = is_matched ? QUADS : j->a.form;
-  const int32_t rows = sw_tile_rows(form, is_matched ? 2 : panel->vectors),
-                panels = is_matched ? sw_min(panel->sharers, left) : 1;
+  const int32_t rows = is_matched ? SHUFFLED_ROWS : sw_tile_rows(form, panel->vectors);
+  const int32_t panels = is_matched ? sw_min(panel->sharers, left) : 1;
   int32_t block = BLOCK_TILES * rows, shuffled_rows[BLOCK_TILES * MOST_TILE_ROWS];
   sw_vector sums[BLOCK_TILES * (PANEL_VECTORS * 6) + OUTPUT_SLACK];
   sw_tiling t = {j->values, NULL, j->steps, panel->step_count, NULL, NULL, sums, 0, 0, 0, 0};
@@ -96,8 +96,9 @@ static int32_t run_panels(const sw_band *j, const sw_panel *panel, int32_t left,
   if (is_matched) {
     const int32_t pitch = panel->piece_count * VECTOR_BYTES;
     block = rows * sw_min(BLOCK_TILES, 1 + SHUFFLED_BYTES / pitch / rows);
-    for (int32_t r = 0; r < block; ++r)
-      shuffled_rows[r] = r * pitch;
+    for (int32_t first = 0; first < block; first += rows)
+      for (int32_t r = 0; r < rows; ++r)
+        shuffled_rows[first + r] = first * pitch + r * VECTOR_BYTES;
     t.x = j->shuffled, t.steps = (const int32_t *)((const char *)panel + j->a.steps_at);
     /* The next panel's tables, which are about as long as this one's. */
     const char *const next = (const char *)ahead;

@@ -12,6 +12,9 @@ typedef struct {
   int32_t count, length, taps, steps;
 } sw_runs;
 
+/* Values are shuffled for a whole tile at a time, as [piece][row]. */
+#define SHUFFLED_ROWS sw_tile_rows(QUADS, PANEL_VECTORS)
+
 /* One vector of values for matched weights: its place in a filter, and how to shuffle it. */
 typedef struct {
   sw_vector order, flips;
@@ -147,7 +150,7 @@ static inline void pack_piece(const sw_filters *f, const sw_phased *l, const sw_
       memcpy((char *)&pieces[index].flips + place, m.flips + 4 * step, 4);
       for (int k = 0; k < 4; ++k)
         four[k] = columns[1 + m.order[4 * step + k]];
-      steps[panel->step_count] = index * VECTOR_BYTES + place;
+      steps[panel->step_count] = index * SHUFFLED_ROWS * VECTOR_BYTES + place;
       for (int32_t k = 0; k < panel->sharers; ++k)
         add_step(sw_panel_after(a, panel, k), four, k * PANEL, m.flips + 4 * step, QUADS);
     }
