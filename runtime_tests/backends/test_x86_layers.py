@@ -17,25 +17,27 @@ from stagewise.backends.support.arithmetic import fixed_points
 from stagewise.backends.targets import TARGETS, resolve_target
 from stagewise.backends.targets.avx2.sets import C
 
-SETS = ["avx2", *(pytest.param(name, marks=pytest.mark.slow) for name in x86_sets.SETS)]
+HOST = resolve_target("host").name
+SETS = [
+    pytest.param(x, marks=() if x == HOST else pytest.mark.slow) for x in ["avx2", *x86_sets.SETS]
+]
 
 
 @pytest.fixture(params=SETS)
 def x86(request):
-    if request.param == "avx2":
-        request.getfixturevalue("at_most_avx2")
-        if resolve_target("host").name != "avx2":
-            pytest.skip("this CPU has no AVX2")
-        set_threads(3)
-    return request.param
+    if request.param == "avx2" and not TARGETS["avx2"].host.is_present():
+        pytest.skip("this CPU has no AVX2, and its sliding kernel is in assembly")
+    set_threads(3)
+    yield request.param
+    set_threads(2)
 
 
 def kernel_of(x86, name, arguments):
     """Checks the call against the reference, and says which source took it."""
-    op = OPS[name]
-    if x86 != "avx2":
+    op, suffix = OPS[name], f"_{TARGETS[x86].identifier}"
+    if x86 != HOST:
         symbol, *_ = x86_sets.run(x86_sets.library(x86, "conv", "linear"), x86, op, arguments)
-        return symbol.removeprefix("sw_").removesuffix(f"_{TARGETS[x86].identifier}")
+        return symbol.removeprefix("sw_").removesuffix(suffix)
     logical = op.logical.overload(*strategies.in_order(op.logical, arguments))
     packed, expected = strategies.kernel_call(op, arguments, logical, TARGETS["avx2"])
     run = single_call(name, strategies.in_order(op.kernel, packed), expected)
@@ -43,7 +45,7 @@ def kernel_of(x86, name, arguments):
         with kernel_overrides(always_thread=always_thread), kernel_runs() as runs:
             assert_identical(run(), expected)
         assert [(x.kernel, x.scratch_bytes) for x in runs] == [planned(name, packed, expected)]
-    return runs[0].kernel.removeprefix("sw_").removesuffix("_avx2")
+    return runs[0].kernel.removeprefix("sw_").removesuffix(suffix)
 
 
 def geometry(rank=2, stride=1, dilation=1, input_dilation=1, before=1, after=1, groups=1):

@@ -1,4 +1,4 @@
-"""Runs the kernels of every x86 set on any CPU: SIMDe stands in for their instructions."""
+"""Runs the kernels of every x86 set on any CPU. SIMDe stands in for a set that it lacks."""
 
 import ctypes
 import functools
@@ -46,7 +46,8 @@ def in_c(value, kind="Tensor", is_list=False):
 
 
 def own_kernels(name, ops=None):
-    own = (each for each in TARGETS[name].kernels if each not in TARGETS["avx2"].kernels)
+    target = TARGETS[name]
+    own = (each for each in target.kernels if each.symbol.endswith(target.identifier))
     return [each for each in own if ops is None or each.op in ops]
 
 
@@ -66,20 +67,26 @@ def compile_c(folder, *arguments):
 @functools.cache
 def library(name, *ops):
     """Of one set's own kernels for these ops."""
-    if not Path("/usr/include/simde").is_dir():
-        missing("SIMDe is missing (on Debian: apt-get install libsimde-dev)")
+    host = TARGETS[name].host
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(os.cpu_count()) as pool:
         files = write_sources(folder := Path(directory), own_kernels(name, ops))
-        # Unrolled and inlined, the emulation takes minutes to compile.
-        for path in folder.iterdir():
-            text = path.read_text().replace("__attribute__((always_inline))", "")
-            path.write_text(text.replace("_Pragma(", "NO_PRAGMA("))
-        (folder / "immintrin.h").write_text(Path(__file__).with_name("simde.h").read_text())
-        flags = "-x c -std=c99 -O1 -w -Wno-psabi -fPIC -I. -Werror=implicit-function-declaration"
-        flags = [*flags.split(), *EXACT_FLOATS, "-DSW_INTRINSICS", "-DNO_PRAGMA(text)="]
+        flags = ["-x", "c", "-std=c99", "-fPIC", "-Werror=implicit-function-declaration"]
+        flags += [*EXACT_FLOATS, *(("-O3", *host.flags) if host.is_present() else _emulate(folder))]
         list(pool.map(lambda file: compile_c(folder, *flags, "-c", file), files))
         compile_c(folder, "-shared", "-Wl,--no-undefined", *folder.glob("*.o"), "-o", "set.so")
         return ctypes.CDLL(str(folder / "set.so"))
+
+
+def _emulate(folder):
+    """Returns the flags."""
+    if not Path("/usr/include/simde").is_dir():
+        missing("SIMDe is missing (on Debian: apt-get install libsimde-dev)")
+    # Unrolled and inlined, the emulation takes minutes to compile.
+    for path in folder.iterdir():
+        text = path.read_text().replace("__attribute__((always_inline))", "")
+        path.write_text(text.replace("_Pragma(", "NO_PRAGMA("))
+    (folder / "immintrin.h").write_text(Path(__file__).with_name("simde.h").read_text())
+    return "-O1", "-Wno-psabi", "-I.", "-DSW_INTRINSICS", "-DNO_PRAGMA(text)="
 
 
 def guarded(count, dtype=torch.int8):
