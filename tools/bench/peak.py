@@ -17,11 +17,11 @@ MACS = 96_000_000
 @functools.cache
 def loop() -> Callable[[], object] | None:
     """A function that does `MACS` multiply-adds, or None if the host's folder has no peak.c."""
-    folder = resolve_target("host").folder
-    if not folder or not (source := folder / "peak.c").is_file():
+    target = resolve_target("host")
+    if not (target.host and target.folder and (source := target.folder / "peak.c").is_file()):
         return None
     with tempfile.TemporaryDirectory(prefix="stagewise-") as directory:
         library = Path(directory, "peak.so")
         options = "-O2", "-shared", "-fPIC", "-x", "c", str(source), "-o", str(library)
-        subprocess.run([*find_compiler(), *options], check=True)
+        subprocess.run([*find_compiler(), *target.host.flags, *options], check=True)
         return functools.partial(ctypes.CDLL(str(library)).spin, ctypes.c_long(MACS))
