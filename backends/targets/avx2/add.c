@@ -15,9 +15,9 @@ SW_INLINE sw_vector pair(int32_t first, int32_t second) {
 /* int8 values are in the upper bytes of their pair, where they meet the upper parts. */
 SW_INLINE sw_vector sum(const constants *k, sw_vector pairs, int bytes) {
   const sw_vector values = bytes == 1 ? VEC(srai_epi16)(pairs, 8) : pairs;
-  const sw_vector lower = VEC(add_epi32)(VEC(madd_epi16)(values, k->lower), k->offset);
-  const sw_vector total = VEC(add_epi32)(VEC(madd_epi16)(pairs, k->upper),
-                                         bytes == 1 ? lower : VEC(srai_epi32)(lower, 8));
+  const sw_vector lower = sw_dot_pairs(k->offset, values, k->lower);
+  const sw_vector total =
+      sw_dot_pairs(bytes == 1 ? lower : VEC(srai_epi32)(lower, 8), pairs, k->upper);
   return VEC(srav_epi32)(total, k->shift);
 }
 
@@ -40,7 +40,7 @@ SW_INLINE sw_vector combine(const constants *k, sw_vector a, sw_vector b, int by
 sw_plan SW_PLAN(const sw_add_params *p) {
   if (sw_is_wide(&p->a) && p->shift < SW_LEAST_SPLIT_SHIFT)
     return sw_decline();
-  return sw_work(sw_elements(&p->out), (int64_t)sw_elements(&p->out) * 5 / (2 * LANES));
+  return sw_work(sw_elements(&p->out), (int64_t)sw_elements(&p->out) * 3 / LANES);
 }
 
 void SW_KERNEL(const sw_add_params *p, int32_t begin, int32_t end, void *scratch) {

@@ -1,7 +1,7 @@
 /* Looks up bytes with sixteen shuffles. A shuffle gives zero for a negative index, so an index that
  * falls by 16 each time meets every part up to its own. Each part is kept XORed with the one
  * before, and so all but the last of those cancel. */
-#define LOOK_UP_CYCLES 10
+#define LOOK_UP_CYCLES 14
 
 /* For negative inputs, and then for the others. */
 typedef struct {

@@ -4,32 +4,45 @@
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 
-SW_INLINE sw_vector steps(const float *x, float reciprocal) {
+SW_INLINE sw_vector steps(const float *x, float reciprocal, int is_careful) {
   const floats scaled = (floats)VEC(loadu_ps)(x) * reciprocal;
   const floats no_nan = (floats)((sw_lanes32)scaled & (scaled == scaled));
   /* What is too negative to convert becomes the least int32, which saturates as it should. */
-  return VEC(cvtps_epi32)(VEC(min_ps)(no_nan, VEC(set1_ps)(65536.0f)));
+  return VEC(cvtps_epi32)(is_careful ? (floats)VEC(min_ps)(no_nan, VEC(set1_ps)(65536.0f))
+                                     : scaled);
 }
 
-SW_INLINE void quantize(const sw_quantize_params *p, int32_t begin, int32_t end, int bytes) {
+/* Without care, NaN and what is too large become the least int32 too. It returns whether any did.
+ */
+SW_INLINE int convert(const sw_quantize_params *p, int32_t begin, int32_t end, int bytes,
+                      int is_careful) {
   const sw_bounds bounds = sw_bounds_for(p->zero_point, p->low, p->high, bytes);
   const float reciprocal = p->reciprocal, *x = p->x.data;
   const ptrdiff_t last = end - VECTOR_BYTES / bytes;
   char *out = p->out.data;
+  sw_vector least = sw_splat(0), v[4];
   for (ptrdiff_t next = begin; next < end; next += VECTOR_BYTES / bytes) {
     const ptrdiff_t at = next < last ? next : last;
-    sw_vector v[4];
-    UNROLLED for (int i = 0; i < 4 / bytes; ++i) v[i] = steps(x + at + i * LANES, reciprocal);
+    UNROLLED for (int i = 0; i < 4 / bytes; ++i) {
+      v[i] = steps(x + at + i * LANES, reciprocal, is_careful);
+      least = VEC(min_epi32)(least, v[i]);
+    }
     const sw_vector packed = sw_pack(v, &bounds, bytes);
     sw_store(out + at * bytes,
              bytes == 1 ? sw_permute(packed, sw_packed_order()) : sw_join_2(packed));
   }
+  return sw_any((sw_vector)((sw_lanes32)least == INT32_MIN));
 }
 
-/* It claims a third of its cycles. The caller's core has just written the floats, and another core
- * takes longer to fetch them than this one does to convert them. */
+SW_INLINE void quantize(const sw_quantize_params *p, int32_t begin, int32_t end, int bytes) {
+  if (convert(p, begin, end, bytes, 0))
+    convert(p, begin, end, bytes, 1);
+}
+
+/* The cost is far below its cycles, so that threads start at a megabyte of floats. Fewer are still
+ * in the caller's cache, and another core takes longer to fetch them than this one to convert. */
 sw_plan SW_PLAN(const sw_quantize_params *p) {
-  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / LANES);
+  return sw_work(sw_elements(&p->x), sw_elements(&p->x) / 64);
 }
 
 void SW_KERNEL(const sw_quantize_params *p, int32_t begin, int32_t end, void *scratch) {

@@ -44,7 +44,7 @@ static int32_t sum_rows(sw_reduction *r, sw_values x) {
 void SW_KERNEL(const sw_reduce_params *p, int32_t begin, int32_t end, void *scratch) {
   sw_reduction r;
   sw_reduction_init(&r, p);
-  sw_summing s = {{0, {1, 1, 1}, {0, 0, 0}, 0, 0},
+  sw_summing s = {{0, {1, 1, 1}, {0, 0, 0}, r.count, r.count},
                   -r.offset,
                   sw_same_factors(r.factor),
                   sw_bounds_for(p->out_zero_point, p->low, p->high, p->x.element_bytes)};

@@ -4,7 +4,7 @@ from stagewise.backends.support.alignment import round_up
 from stagewise.backends.targets import movement
 from stagewise.backends.targets.avx2 import floats, layers
 from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
-from stagewise.backends.targets.calls import SUMS, any_int8, int16_add, is_int8
+from stagewise.backends.targets.calls import SUMS, int16_add, is_int8
 from stagewise.backends.targets.declaration import (
     Arguments,
     Kernel,
@@ -62,16 +62,15 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
         *layers.kernels(x86),
         *floats.kernels(x86),
         x86.kernel("matmul", "matmul.c", _matmul),
-        *(x86.kernel(op, f"{op}.c", _any) for op in ("quantize", "dequantize", "mul")),
+        *(x86.kernel(op, f"{op}.c", _any) for op in ("quantize", "dequantize", "mul", "table")),
         *(x86.kernel(op, f"{op}.c", _pool) for op in ("avg_pool", "max_pool")),
         x86.kernel("add", "add.c", _add, has_order=True),
-        x86.kernel("table", "table.c", lambda _, call: any_int8(call)),
         x86.kernel("reduce", "reduce.c", lambda _, call: 0 if call["kind"] in SUMS else None),
     )
 
 
 #: The other ops have kernels of their own here, or are too rare to repay the time to build them.
-_IN_LANES = ("norm", "requantize", "softmax", "table")
+_IN_LANES = ("norm", "requantize", "softmax")
 #: Every set runs AVX2's build of these.
 SHARED = (
     Kernel("recurrent", FOLDER / "recurrent.c", _recurrent, wide_weights=True),
