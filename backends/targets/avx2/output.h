@@ -117,6 +117,18 @@ static void finish_in_place(const sw_range *r, const sw_output *o, sw_vector *su
   }
 }
 
+/* Copies each pixel's `bytes`, which are from `piece` to twice as many, in pieces that may overlap.
+ */
+SW_INLINE void scatter(const char *packed, ptrdiff_t pitch, const int32_t *places, int32_t count,
+                       char *out, ptrdiff_t bytes, ptrdiff_t piece) {
+  for (; count; --count, packed += pitch) {
+    char *const to = out + *places++;
+    memcpy(to, packed, (size_t)piece);
+    if (bytes > piece)
+      memcpy(to + bytes - piece, packed + bytes - piece, (size_t)piece);
+  }
+}
+
 /* Stores `count` pixels at `out` plus their `places`, in order. Their sums include the bias, and
  * are overwritten. */
 static __attribute__((noinline, unused)) void sw_finish(const sw_range *r, const sw_output *o,
@@ -133,8 +145,14 @@ static __attribute__((noinline, unused)) void sw_finish(const sw_range *r, const
     i = finish_quickly(r, o, sums, places, count, out, 4);
   const int32_t bytes = o->channels * r->element_bytes,
                 pitch = o->vectors * LANES * r->element_bytes;
-  for (const char *packed = (const char *)sums; i < count; ++i, packed += pitch)
-    sw_copy(out + places[i], packed, bytes, 0);
+#define SCATTER(piece) scatter((const char *)sums, pitch, places + i, count - i, out, bytes, piece)
+  bytes >= 64   ? SCATTER(64)
+  : bytes >= 32 ? SCATTER(32)
+  : bytes >= 16 ? SCATTER(16)
+  : bytes >= 8  ? SCATTER(8)
+  : bytes >= 4  ? SCATTER(4)
+  : bytes >= 2  ? SCATTER(2)
+                : SCATTER(1);
 }
 
 #endif
