@@ -160,7 +160,7 @@ LANES_INLINE int64_t lanes_total(lanes_squares squares) {
   return parts[0] + parts[1] + parts[2] + parts[3];
 }
 
-/* table.c takes such calls. */
+/* For `prelu` with one slope. `table` has a kernel of its own. */
 LANES_INLINE void lanes_look_up(int8_t *out, const int8_t *x, const int8_t *entries,
                                 int32_t count) {
   for (int32_t i = 0; i < count; ++i)

@@ -55,16 +55,17 @@ void SW_KERNEL(const sw_reduce_params *p, int32_t begin, int32_t end, void *scra
   }
   (void)scratch;
   end = end == items(p) ? sw_elements(&p->out) : end * item_size(p);
-  for (int32_t at = begin * item_size(p); at < end;) {
+  for (int32_t at = begin * item_size(p), count; at < end; at += count) {
     sw_walk_seek(&r.kept, at);
     const sw_values x = sw_values_at(&p->x, r.kept.offset[0]), out = sw_values_at(&p->out, at);
-    const int32_t count = sw_walk_row(&r.kept, end - at);
+    count = sw_walk_row(&r.kept, end - at);
     if (is_window && count * x.bytes >= LEAST_PART) {
       sw_sum_window(&s, x, out.data, count);
-      at += count;
-    } else {
-      sw_put(out, 0, sw_reduction_finish(&r, p, sum_rows(&r, x)));
-      ++at;
+      continue;
+    }
+    for (int32_t i = 0; i < count; ++i) {
+      const sw_values terms = {x.data + i * r.kept.stride[0][0] * x.bytes, x.bytes};
+      sw_put(out, i, sw_reduction_finish(&r, p, sum_rows(&r, terms)));
     }
   }
 }

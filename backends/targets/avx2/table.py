@@ -70,7 +70,7 @@ def own_kernels(x86: Set) -> tuple[Kernel, ...]:
 
 
 #: The other ops have kernels of their own here, or are too rare to repay the time to build them.
-_IN_LANES = ("norm", "requantize", "softmax")
+_IN_LANES = ("norm", "prelu", "reduce", "requantize", "softmax")
 #: Every set runs AVX2's build of these.
 SHARED = (
     Kernel("recurrent", FOLDER / "recurrent.c", _recurrent, wide_weights=True),
