@@ -15,7 +15,7 @@ from stagewise.tools.resumable import Verdict
 
 #: Between them they have every op that declares no examples. After a change to the generator,
 #: choose anew from the log of `make fuzz`, which lists each model's ops.
-SEEDS = (0, 44, 58, 65, 124, 125, 205, 323, 329, 446, 658)
+SEEDS = (0, 44, 58, 65, 124, 125, 128, 205, 323, 329, 446, 658)
 IN_STRIPS = 39
 
 
@@ -27,6 +27,10 @@ def verdict_on(seed, emulate):
 @pytest.mark.slow
 def test_the_generator_covers_every_op_and_its_models_are_sound():
     found = {seed: verdict_on(seed, False) for seed in SEEDS}
+    # `lower` fuses nearly every float softmax and GELU that the generator makes.
+    setup = Setup((Input((2, 6, 5)),), "float", target="avx2")
+    case = Case(("a",), (Layer("y", "(F.gelu({0}) / 3).softmax(-1)", ("a",)),), ("y",), setup)
+    found["unfused"] = verdicts.check(case.model(), setup)
     assert not {seed: each for seed, each in found.items() if each.kind not in verdicts.SOUND}
     covered = {op for each in found.values() for op in each.detail.split()}
     assert covered >= {name for name, op in OPS.items() if not op.examples}
