@@ -146,9 +146,11 @@ def test_an_observer_keeps_few_of_its_samples():
         return sum(type(x) is torch.Tensor and x.shape == (3, 1, 7) for x in gc.get_objects())
 
     observer, x = RangeObserver(), torch.ones(3, 1, 7)
+    gc.collect()
+    before = tensors()
     for _ in range(10 * octave.BATCH_SAMPLES - 1):
         observer(x)
-    assert tensors() <= octave.BATCH_SAMPLES
+    assert tensors() - before < octave.BATCH_SAMPLES
 
 
 def test_a_peak_in_every_sample_is_not_an_outlier():

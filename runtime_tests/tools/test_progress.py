@@ -108,5 +108,6 @@ def test_the_kernel_build_counts_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "progress", lambda *x: counted.append(x[-1]) or update(*x))
     with terminal() as screen:
         build.build(tmp_path)
-    assert counted == [len(commands) - 1] and ("building the kernels",) in screen.shown
+    compiled = [each for each in commands if "-c" in each and "trial.c" not in each[-1]]
+    assert counted == [len(compiled)] and ("building the kernels",) in screen.shown
     assert screen.left == []

@@ -115,9 +115,8 @@ def test_cmake_leaves_it_out_too(lacking, left, tmp_path):
 
 @pytest.mark.parametrize(("instruction", "is_built"), [("nop", True), ("no_such v0", False)])
 def test_a_set_needs_an_assembler_that_knows_its_instruction(instruction, is_built, tmp_path):
-    target = TARGETS["neon"]
-    _, (part,) = host_files([replace(target, host=Host(".*", instruction=instruction))])
-    assert host_build._can_build(part, host_build.find_compiler(), tmp_path) == is_built
+    host = Host(".*", instruction=instruction)
+    assert host_build._can_build(host, host_build.find_compiler(), tmp_path) == is_built
 
 
 @pytest.mark.slow

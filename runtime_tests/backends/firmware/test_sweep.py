@@ -7,6 +7,7 @@ fails if a kernel that the target declares took none of them.
 import dataclasses
 import functools
 import importlib.util
+import itertools
 import os
 
 import pytest
@@ -40,10 +41,10 @@ GUARD = 32
 
 
 @functools.cache
-def examples(name, strategy):
+def examples(name, strategy, count=EXAMPLES):
     op, found = OPS[name], []
 
-    @settings(max_examples=EXAMPLES)
+    @settings(max_examples=count)
     @given(strategy)
     def collect(arguments):
         found.append((arguments, op.logical.overload(*in_order(op.logical, arguments))))
@@ -185,17 +186,30 @@ class Sweep:
         return emulator
 
 
+def calls_of(name, target, thinning):
+    """Hypothesis's draws shift with any edit of the source, so a kernel that the first ones miss
+    is looked for among more."""
+    op, machine = OPS[name], TARGETS[target]
+    missing = {kernel.symbol for kernel in machine.kernels if kernel.op == name}
+    first = (examples(name, each)[::thinning] for each in strategies(name, target))
+    more = (examples(name, each, 4 * EXAMPLES) for each in strategies(name, target) if missing)
+    for drawn in (first, more):
+        for arguments, logical in itertools.chain.from_iterable(drawn):
+            packed, expected = kernel_call(op, arguments, logical, machine)
+            (alone := Sweep(machine)).add(op, packed, expected.contiguous(), False)
+            if drawn is first or alone.kernels & missing:
+                yield packed, expected.contiguous()
+            missing -= alone.kernels
+
+
 def sweeps_of(names, target, thinning=1):
-    machine = TARGETS[target]
-    sweeps = [Sweep(machine)]
+    sweeps = [Sweep(TARGETS[target])]
     for name in names:
-        for each in strategies(name, target):
-            for arguments, logical in examples(name, each)[::thinning]:
-                if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
-                    sweeps.append(Sweep(machine))
-                packed, expected = kernel_call(OPS[name], arguments, logical, machine)
-                for overlapping in (False, True):
-                    sweeps[-1].add(OPS[name], packed, expected.contiguous(), overlapping)
+        for packed, expected in calls_of(name, target, thinning):
+            if sweeps[-1].size > MOST_BYTES or len(sweeps[-1].placed) > MOST_CALLS:
+                sweeps.append(Sweep(TARGETS[target]))
+            for overlapping in (False, True):
+                sweeps[-1].add(OPS[name], packed, expected, overlapping)
     return sweeps
 
 
