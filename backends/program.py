@@ -1,6 +1,7 @@
 """A compiled model: the bytes of its `.pte`, callable through the ExecuTorch runtime."""
 
 import io
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -110,9 +111,10 @@ class Program:
             manifest.check_registered(self.manifest.ops)
             register_kernels()
         method = self._loaded.load_method("forward")
-        self._forward = method.execute
+        largest = max((math.prod(each.shape) for each in self.outputs), default=0)
+        self._forward = executorch_private.runner(method, largest)
         with kept_for(method) if needs_kernels else nullcontext():
-            return method.execute(tensors)
+            return self._forward(tensors)
 
     def bundle(self, directory: str | os.PathLike[str], name: str = "model") -> None:
         """Write the model as freestanding C99. `name` starts each of its files and symbols."""

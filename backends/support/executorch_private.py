@@ -4,6 +4,7 @@ Imports are local, since running a file should not pay for importing the exporte
 """
 
 import copy
+import ctypes
 import functools
 import operator
 from contextlib import AbstractContextManager
@@ -19,6 +20,8 @@ from stagewise.backends.support.patching import replaced
 from stagewise.backends.support.quiet import native_lines_dropped
 
 aten = torch.ops.aten
+#: torch copies more values than this on several threads.
+_TORCH_GRAIN = 32768
 
 
 @functools.cache
@@ -38,6 +41,22 @@ def reset_thread_pool(count: int) -> None:
     runtime()
     with native_lines_dropped(b"[threadpool.cpp:"):
         portable_lib._unsafe_reset_threadpool(count)
+
+
+def runner(method: Any, largest_output: int) -> Any:
+    """`method.execute`. That copies an output of many values on torch's threads, which then spin
+    through the next run on the cores that the kernels need. This copies it on the caller's."""
+    if largest_output <= _TORCH_GRAIN:
+        return method.execute
+    return lambda inputs: [_copied(x) for x in method._method(inputs, clone_outputs=False)]
+
+
+def _copied(output: Any) -> Any:
+    if not isinstance(output, torch.Tensor):
+        return output
+    result = torch.empty_like(output)
+    ctypes.memmove(result.data_ptr(), output.data_ptr(), output.nbytes)
+    return result
 
 
 def _aten_passes() -> list[type]:

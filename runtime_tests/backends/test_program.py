@@ -20,7 +20,15 @@ import stagewise.backends
 import stagewise.compiler as sw
 import stagewise.tools
 from runtime_tests.backends.firmware.devices import require
-from runtime_tests.support import NET_INPUT, Net, assert_identical, normal, run_stages, trained
+from runtime_tests.support import (
+    NET_INPUT,
+    Net,
+    assert_identical,
+    normal,
+    plain,
+    run_stages,
+    trained,
+)
 from stagewise.backends import register_kernels
 from stagewise.backends.format import manifest
 from stagewise.backends.support import executorch_private
@@ -358,3 +366,12 @@ def test_100_000_calls_do_not_grow_memory():
     # Under the smallest allocation for each call.
     assert resident() - before < 100_000 * 16
     assert_identical(first, kept)
+
+
+def test_large_outputs_are_copies_of_their_own():
+    model = plain(lambda x: (x * 2, x[:0], x.permute(0, 3, 1, 2) + 1, x > 0))
+    x = torch.randn(1, 40, 40, 40)
+    program = sw.compile(model, (x,), sw.Quantizer("float"))
+    first, second = program(x), program(-x)
+    assert_identical(first, model(x))
+    assert_identical(second, model(-x))
