@@ -160,6 +160,7 @@ def test_winograds_form_holds_the_largest_sums(x86, channels):
         (33, (40, 40), (7, 7), {"stride": 2}),
         (16, (30, 21), (5, 3), {"dilation": 3, "stride": [3, 1]}),
         (40, (6, 90), (1, 9), {"before": [0, 4], "after": [0, 4]}),
+        (16, (9, 9), (5, 2), {"stride": [1, 2**30]}),
         (65, (700,), (31,), {"rank": 1}),
         (12, (5, 6, 7), (3, 5, 2), {"rank": 3}),
     ],

@@ -128,7 +128,8 @@ static tables tables_of(const layer *l, const bands *b, int32_t pixel, int32_t *
   const sw_conv_shape *s = &l->s;
   const int32_t width = s->w.out, count = b->windows * width, line = (int32_t)b->line,
                 column = 4 * l->slab;
-  const int32_t across = s->w.stride * column, step = l->rows * s->h.stride;
+  /* A stride that is never taken may be too long. */
+  const int32_t across = width > 1 ? s->w.stride * column : 0, step = l->rows * s->h.stride;
   const tables t = {memory, memory + count, memory + 2 * count, memory + 2 * count + l->steps};
   for (int32_t i = 0; i < b->windows; ++i) {
     const int32_t first = i * b->window_pitch * line, place = i * l->rows * width * pixel;
