@@ -15,7 +15,6 @@ from torch import Tensor
 
 from stagewise.backends.ops.declaration import Form, Op
 from stagewise.backends.ops.softmax import in_float
-from stagewise.backends.targets.floats import attention_bytes
 
 OPERANDS = ("query", "key", "value")
 _VIEWS = ", ".join(
@@ -60,5 +59,5 @@ OP = Op(
     ),
     activations=OPERANDS,
     keeps_float=True,
-    scratch=lambda arguments: attention_bytes(arguments, lanes=1),
+    scratch=lambda arguments: 4 * arguments["most_keys"],
 )

@@ -14,7 +14,7 @@ _C = read_constants(_SHARED)
 def float_kernels(header: Path, name: str, lanes: int) -> list[Kernel]:
     """Of the set with this name, whose header has the primitives. They take every call."""
     scratches: dict[str, Callable[[Arguments], int]] = {
-        "attention": partial(attention_bytes, lanes=lanes),
+        "attention": partial(_attention, lanes=lanes),
         **dict.fromkeys(("gelu", "norm", "softmax"), lambda arguments: 0),
     }
     return [
@@ -29,7 +29,7 @@ def float_kernels(header: Path, name: str, lanes: int) -> list[Kernel]:
     ]
 
 
-def attention_bytes(arguments: Arguments, lanes: int) -> int:
+def _attention(arguments: Arguments, lanes: int) -> int:
     keys, depth = arguments["most_keys"], arguments["depth"]
     width, pitch = round_up(arguments["value_depth"], lanes), (round_up(keys, 16) // 16 | 1) * 16
     rows = min(arguments["out"].shape[arguments["query_axis"]], _C.ATTENTION_ROWS)

@@ -15,7 +15,7 @@ from runtime_tests.backends.single_call import single_call
 from runtime_tests.support import assert_identical
 from stagewise.backends.ops import OPS
 from stagewise.backends.ops.float_conv import ACTIVATIONS
-from stagewise.backends.runtime import kernel_overrides
+from stagewise.backends.runtime import kernel_overrides, kernel_runs
 from stagewise.backends.targets import resolve_target
 
 LAYER = OPS["float_conv"]
@@ -65,6 +65,14 @@ def test_a_layer_applies_its_epilogue():
         expected, *results = on_host(LAYER, arguments, **epilogue)
         for result in results:
             torch.testing.assert_close(result, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.float16, 3072), (torch.int8, 11008)])
+def test_long_rows_fit_the_stock_runners_pool(dtype, length):
+    with kernel_runs() as runs:
+        expected, result, _ = on_host(LAYER, linear(130, length, 20, dtype))
+    torch.testing.assert_close(result, expected, rtol=1e-4, atol=5e-5)
+    assert max(run.scratch_bytes for run in runs) < 2**20 - 64
 
 
 def test_activations_hold_at_any_size_and_keep_nan():

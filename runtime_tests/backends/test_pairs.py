@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import stagewise.compiler as sw
+from runtime_tests.backends.firmware.test_bundle import self_test_passes
 from runtime_tests.support import assert_identical, trained
 from stagewise.backends import set_threads
 from stagewise.backends.format.pairs import unmarked
@@ -127,6 +128,12 @@ def test_the_debugger_sees_each_layers_result(residual):
     programs = (sw.serialize(sw.lower(residual, skip=skip)) for skip in ({"pair_layers"}, ()))
     plain, paired = ([x.stored for x in ProgramRunner(each)(call).values] for each in programs)
     assert_identical(paired, plain)
+
+
+@pytest.mark.sweep
+def test_a_file_with_pairs_bundles(residual, tmp_path):
+    sw.serialize(sw.lower(residual)).bundle(tmp_path)
+    assert self_test_passes(tmp_path)
 
 
 def test_a_result_with_another_reader_is_stored():

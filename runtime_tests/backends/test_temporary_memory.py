@@ -8,7 +8,7 @@ from torch import nn
 
 import stagewise.compiler as sw
 from runtime_tests.backends.cpp_programs import build_runner
-from runtime_tests.support import assert_identical, normal, plain, run_stages, trained
+from runtime_tests.support import Apply, assert_identical, normal, plain, run_stages, trained
 from stagewise.backends.runtime import KernelRun
 from stagewise.backends.targets import resolve_target
 
@@ -18,7 +18,7 @@ def in_pool(tmp_path_factory, at_most_avx2):
     """Runs a program and checks its result. Gives each kernel's run, or else the error log."""
     build_runner("pool_runner.cpp", folder := tmp_path_factory.mktemp("pool"))
 
-    def run_program(program, pool_bytes):
+    def run_program(program, pool_bytes, assert_same=assert_identical):
         x = torch.randn(program.inputs[0].shape)
         program.save(folder / "model.pte")
         x.numpy().tofile(folder / "in")
@@ -28,7 +28,7 @@ def in_pool(tmp_path_factory, at_most_avx2):
             assert result.returncode == 1
             return result.stderr
         output = torch.frombuffer(bytearray((folder / "out").read_bytes()), dtype=torch.float32)
-        assert_identical(output, program(x).flatten())
+        assert_same(output, program(x).flatten())
         lines = map(str.split, result.stdout.splitlines())
         return {kernel: KernelRun(kernel, *map(int, counts)) for kernel, *counts in lines}
 
@@ -46,6 +46,15 @@ def test_a_smaller_pool_means_a_plainer_kernel(in_pool):
         assert ran.threads == 4
         pool = ran.scratch_bytes - 1
     assert "Give it report.temporary_bytes" in in_pool(program, pool)
+
+
+def test_attention_over_many_keys_runs_in_the_stock_runners_pool(in_pool):
+    def attend(m, x):
+        return torch.nn.functional.scaled_dot_product_attention(m.query(x[:, :2]), x, x)
+
+    model = Apply(attend, query=trained(nn.Linear(64, 64)))
+    program = sw.compile(model, (torch.randn(1, 2500, 64),), sw.Quantizer("fp16_dynamic"))
+    assert "sw_float_attention_portable" in in_pool(program, 2**20, torch.testing.assert_close)
 
 
 CASES = {

@@ -9,6 +9,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 import stagewise.compiler as sw
+from runtime_tests.backends.firmware.test_bundle import self_test_passes
 from runtime_tests.support import Apply, ops, trained
 from stagewise.tools.noise import sqnr
 
@@ -78,6 +79,13 @@ def test_attention_reads_one_projection_in_place(forward, is_dynamic):
     others = [(torch.randn(*sizes, 16),) for sizes in ((1, 1), (3, 50)) if is_dynamic]
     left, _ = check(attention(forward), torch.randn(2, 7, 16), others=others, dynamic_shapes=shapes)
     assert left == {"float_conv": 1, "float_attention": 1}
+
+
+@pytest.mark.sweep
+def test_attention_bundles(tmp_path):
+    _, program = check(attention(apart), torch.randn(2, 7, 16))
+    program.bundle(tmp_path)
+    assert self_test_passes(tmp_path)
 
 
 @pytest.mark.slow

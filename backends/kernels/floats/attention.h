@@ -1,8 +1,8 @@
 /* An item is one block of a head's queries, whose scores never leave scratch. A head's keys and
  * values are packed once for all of a thread's blocks. */
+#include "heads.h"
 #include "product.h"
 #include "scores.h"
-#include "sw_ops.h"
 
 #define ATTENTION_ROWS 36
 /* The keys whose values are multiplied at a time, so that a panel of them stays in cache. */
@@ -34,16 +34,6 @@ sw_plan SW_PLAN(const sw_float_attention_params *p) {
                             s.rows * (s.pitch + width + s.depth));
   return plan;
 }
-
-/* Where a head starts in an operand. */
-static const float *head_of(const sw_tensor *x, const sw_ints *sizes, const sw_ints *strides,
-                            int32_t offset, int32_t head) {
-  for (int32_t axis = sizes->count - 2; axis >= 0; head /= sizes->at[axis--])
-    offset += head % sizes->at[axis] * strides->at[axis];
-  return (const float *)x->data + offset;
-}
-#define HEAD_OF(x) head_of(&p->x, &p->x##_sizes, &p->x##_strides, p->x##_offset, head)
-#define PITCH_OF(x) ((ptrdiff_t)p->x##_strides.at[p->x##_strides.count - 1])
 
 /* Under a bool mask: how many keys there are, up to the last that one of the rows sees. */
 static int32_t keys_seen(const char *mask, ptrdiff_t pitch, int32_t rows, int32_t keys) {
@@ -117,13 +107,11 @@ FLOAT_INLINE void attend(const sw_float_attention_params *p, const attention_sha
     factors[r] = weigh_scores(b->scores + (ptrdiff_t)r * s->pitch, visible, b->seen, factors[r]);
   }
   mix_values(s, b);
-  /* In the result, `inner` heads lie between one query and the next. */
-  const int32_t inner = sw_product(&p->scores, p->query_axis, p->scores.count - 2);
-  float *out = (float *)p->out.data +
-               ((head / inner * s->queries + top) * inner + head % inner) * s->value_depth;
+  float *const out = result_of(p, head, top);
+  const ptrdiff_t out_pitch = b->rows > 1 ? result_of(p, head, top + 1) - out : 0;
   for (int32_t r = 0; r < b->rows; ++r)
-    scale_row(b->results + r * whole_vectors(s->value_depth), out + r * inner * s->value_depth,
-              s->value_depth, factors[r]);
+    scale_row(b->results + r * whole_vectors(s->value_depth), out + r * out_pitch, s->value_depth,
+              factors[r]);
 }
 
 void SW_KERNEL(const sw_float_attention_params *p, int32_t begin, int32_t end, void *scratch) {

@@ -1,8 +1,9 @@
-#define SW_KERNEL sw_float_attention_portable
-#define SW_PLAN sw_float_attention_portable_plan
+/* An item is one query. It reads keys and values in place, so it runs where a packed head would not
+ * fit. */
 #include "floats/portable.h"
 
-#include "floats/attention.h"
+#include "floats/heads.h"
+#include "floats/scores.h"
 
 /* The product of the first `count` sizes, none of them negative, or -1 if it does not fit. */
 static int32_t volume(const sw_ints *sizes, int32_t count) {
@@ -46,4 +47,50 @@ const char *sw_float_attention_check(const sw_float_attention_params *p, sw_ints
     shape->at[axis] = shape->at[axis - 1];
   shape->at[p->query_axis] = queries, shape->at[rank - 1] = p->value_depth;
   return sw_check_mask(&scores, &p->mask);
+}
+
+sw_plan sw_float_attention_portable_plan(const sw_float_attention_params *p) {
+  const int32_t queries = sw_elements(&p->out) / p->value_depth;
+  const int64_t keys = p->scores.at[p->scores.count - 1];
+  sw_plan plan = sw_work(queries, queries * keys * ((int64_t)p->depth + p->value_depth + 12));
+  plan.scratch_bytes = 4 * keys;
+  return plan;
+}
+
+/* In several sums, which a compiler may keep in one vector. */
+static float dot(const float *a, const float *b, int32_t count) {
+  float sums[4] = {0, 0, 0, 0};
+  for (; count >= 4; count -= 4, a += 4, b += 4)
+    for (int i = 0; i < 4; ++i)
+      sums[i] += a[i] * b[i];
+  for (; count; --count)
+    sums[0] += *a++ * *b++;
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+void sw_float_attention_portable(const sw_float_attention_params *p, int32_t begin, int32_t end,
+                                 void *scratch) {
+  const sw_tensor scores = {NULL, p->scores, 4, 0};
+  const int32_t queries = sw_size_from_end(&scores, 1), width = p->value_depth;
+  float *const weights = scratch;
+  for (int32_t item = begin; item < end; ++item) {
+    const int32_t head = item / queries, row = item % queries;
+    float *const out = result_of(p, head, row);
+    memset(out, 0, sizeof(float) * (size_t)width);
+    if (!sw_last_size(&scores))
+      continue;
+    const sw_mask_row mask = sw_mask_row_at(&scores, &p->mask, p->causal, item);
+    const float *const query = HEAD_OF(query) + row * PITCH_OF(query);
+    const float *const keys = HEAD_OF(key), *const values = HEAD_OF(value);
+    for (int32_t k = 0; k < mask.visible; ++k)
+      weights[k] = dot(query, keys + k * PITCH_OF(key), p->depth);
+    const float best = mask_scores(weights, weights, p->scale, mask);
+    const float factor = weigh_scores(weights, mask.visible, mask.visible, best);
+    for (int32_t k = 0; k < mask.visible; ++k) {
+      const float weight = weights[k], *const value = values + k * PITCH_OF(value);
+      for (int32_t i = 0; i < width; ++i)
+        out[i] += weight * value[i];
+    }
+    scale_row(out, out, width, factor);
+  }
 }

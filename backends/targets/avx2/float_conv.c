@@ -18,6 +18,7 @@ typedef struct {
   sw_conv_params p;
   sw_conv_shape s;
   sw_panels a;
+  int32_t rows;
   int64_t pitch, patch_at, shuffled_at, steps_at, bytes;
 } integer_layer;
 
@@ -29,8 +30,9 @@ static integer_layer integer_layer_of(const sw_float_conv_params *p) {
   l.p.x = row, l.p.weight = p->weight, l.p.bias.shape = p->bias.shape, l.p.groups = p->groups;
   l.s = sw_conv_shape_of(&l.p), l.a = sw_panels_of(&l.p, &l.s);
   l.pitch = odd_lines(l.p.run);
-  l.patch_at = sw_min(row_count(p), FLOAT_BAND_ROWS) * l.pitch;
-  l.shuffled_at = l.patch_at + sw_aligned(4LL * l.p.run);
+  const int64_t patch = sw_aligned(4LL * l.p.run);
+  l.rows = band_rows(p, l.pitch, patch + sw_shuffled_bytes(&l.a) + 4LL * l.a.runs.steps);
+  l.patch_at = l.rows * l.pitch, l.shuffled_at = l.patch_at + patch;
   l.steps_at = l.shuffled_at + sw_shuffled_bytes(&l.a);
   l.bytes = l.steps_at + 4LL * l.a.runs.steps;
   return l;
@@ -179,7 +181,7 @@ void SW_KERNEL(const sw_float_conv_params *p, const void *cached, int32_t begin,
   int32_t offsets[FLOAT_BAND_ROWS], run = 0;
   const sw_band band = {
       l.a, scratch, scratch + l.shuffled_at, offsets, (int32_t *)(scratch + l.steps_at), &run};
-  for (int32_t r = 0; r < FLOAT_BAND_ROWS; ++r)
+  for (int32_t r = 0; r < l.rows; ++r)
     offsets[r] = r * (int32_t)l.pitch;
   for (int32_t step = 0, count = l.a.runs.steps; step < count; ++step)
     band.steps[step] = 4 * step;
@@ -188,7 +190,7 @@ void SW_KERNEL(const sw_float_conv_params *p, const void *cached, int32_t begin,
   while (begin < end) {
     sw_part part = sw_next_part(float_grid(p, l.a.count), &begin, end);
     for (int32_t rows; part.row < part.row_end; part.row += rows) {
-      rows = sw_band_rows(&part, row_count(p), FLOAT_BAND_ROWS), j.top = part.row;
+      rows = sw_band_rows(&part, row_count(p), l.rows), j.top = part.row;
       for (int32_t i = part.panel; i < part.panel_end;) {
         const int32_t group = i / l.a.count, first = i % l.a.count * PANEL;
         if (i == part.panel || first == 0)

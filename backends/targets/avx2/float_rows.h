@@ -7,6 +7,9 @@
 
 #define FLOAT_BLOCK 16
 #define FLOAT_BAND_ROWS 120
+/* Long rows go in shorter bands, so that scratch fits the stock runner's pool of 1 MiB. */
+#define FLOAT_SCRATCH_BYTES 983040
+#define LEAST_BAND_ROWS 6
 /* With fewer rows than this, threads divide the weights and each prepares every row. */
 #define LEAST_DIVIDED_ROWS 32
 
@@ -16,6 +19,12 @@ static inline int32_t row_count(const sw_float_conv_params *p) {
 
 /* An odd number of cache lines, so that a tile's rows fall in different sets. */
 static inline int64_t odd_lines(int64_t bytes) { return ((bytes + 63) / 64 | 1) * 64; }
+
+/* The most rows of a band, each of `pitch` bytes, where scratch has `other` bytes too. */
+static inline int32_t band_rows(const sw_float_conv_params *p, int64_t pitch, int64_t other) {
+  const int32_t fitting = (int32_t)((FLOAT_SCRATCH_BYTES - other) / pitch);
+  return sw_min(sw_min(row_count(p), FLOAT_BAND_ROWS), sw_max(fitting, LEAST_BAND_ROWS));
+}
 
 static inline sw_grid float_grid(const sw_float_conv_params *p, int32_t panels) {
   const sw_grid grid = {row_count(p), p->groups * panels, row_count(p) < LEAST_DIVIDED_ROWS};

@@ -21,9 +21,10 @@ static int32_t panel_count(const sw_float_conv_params *p) {
 
 sw_plan SW_PLAN(const sw_float_conv_params *p) {
   const int32_t *packed = p->weight.shape.at;
+  const int64_t pitch = odd_lines(4LL * packed[3]);
   const sw_plan plan = {sw_grid_items(float_grid(p, panel_count(p))),
                         (int64_t)sw_elements(&p->out) * (packed[3] + 8) / (2 * FLOAT_LANES),
-                        sw_min(row_count(p), FLOAT_BAND_ROWS) * odd_lines(4LL * packed[3])};
+                        band_rows(p, pitch, 0) * pitch};
   const int takes =
       p->weight.element_bytes == WEIGHT_BYTES && packed[4] == FLOAT_BLOCK && packed[5] == 1;
   return takes && plan.scratch_bytes <= INT32_MAX ? plan : sw_decline();
@@ -52,12 +53,12 @@ static void run_panel(const sw_float_conv_params *p, float_product j, int32_t to
 void SW_KERNEL(const sw_float_conv_params *p, int32_t begin, int32_t end, void *scratch) {
   const sw_conv_params conv = sw_float_geometry(p);
   const sw_conv_shape s = sw_float_shape_of(&conv);
-  const int32_t panels = panel_count(p);
+  const int32_t panels = panel_count(p), most = band_rows(p, odd_lines(4LL * s.chunks), 0);
   float_product j = {scratch, NULL, NULL, odd_lines(4LL * s.chunks) / 4, 0, s.chunks, 1};
   while (begin < end) {
     sw_part part = sw_next_part(float_grid(p, panels), &begin, end);
     for (int32_t rows; part.row < part.row_end; part.row += rows) {
-      rows = sw_band_rows(&part, row_count(p), FLOAT_BAND_ROWS);
+      rows = sw_band_rows(&part, row_count(p), most);
       for (int32_t i = part.panel; i < part.panel_end; ++i) {
         const int32_t group = i / panels, first = i % panels * FLOAT_PANEL;
         for (int32_t r = 0; (i == part.panel || first == 0) && r < rows; ++r)

@@ -14,27 +14,32 @@ def _odd_lines(size: int) -> int:
     return (round_up(size, 64) // 64 | 1) * 64
 
 
-def _band(arguments: Arguments) -> tuple[int, int]:
-    """Its most rows, and the values in each."""
-    length = math.prod(arguments["kernel"]) * arguments["x"].shape[-1] // arguments["groups"]
-    return min(math.prod(arguments["out"].shape[:-1]), C.FLOAT_BAND_ROWS), length
+def _length(arguments: Arguments) -> int:
+    """The values in a row."""
+    return int(math.prod(arguments["kernel"]) * arguments["x"].shape[-1] // arguments["groups"])
+
+
+def _with_band(arguments: Arguments, row_bytes: int, other: int = 0) -> int:
+    pitch = _odd_lines(row_bytes)
+    fitting = max((C.FLOAT_SCRATCH_BYTES - other) // pitch, C.LEAST_BAND_ROWS)
+    rows = min(math.prod(arguments["out"].shape[:-1]), C.FLOAT_BAND_ROWS, fitting)
+    return int(rows * pitch + other)
 
 
 def _dynamic(x86: Set, arguments: Arguments) -> int | None:
-    weight, (rows, length) = arguments["weight"], _band(arguments)
+    weight, length = arguments["weight"], _length(arguments)
     if weight.dtype.itemsize != 1 or weight.shape[4] != C.FLOAT_BLOCK:
         return None
     if length == 1 < arguments["groups"] == arguments["out"].shape[-1]:
         return None
-    size = rows * _odd_lines(length) + round_up(4 * length, 64) + round_up(length, 4)
+    size = round_up(4 * length, 64) + round_up(length, 4)
     if not x86.has_vnni and length >= C.WINDOW:
         size += C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * round_up(length, x86.vector_bytes)
-    return int(size)
+    return _with_band(arguments, length, size)
 
 
 def _float_weights(weight_bytes: int, arguments: Arguments) -> int | None:
-    weight, (rows, length) = arguments["weight"], _band(arguments)
-    size = rows * _odd_lines(4 * length)
+    weight, size = arguments["weight"], _with_band(arguments, 4 * _length(arguments))
     takes = (weight.dtype.itemsize, *weight.shape[4:]) == (weight_bytes, C.FLOAT_BLOCK, 1)
     return size if takes and size <= INT32_MAX else None
 
