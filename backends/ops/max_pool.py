@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from stagewise.backends.ops import _windows
-from stagewise.backends.ops.declaration import Op, Role, aten
+from stagewise.backends.ops.declaration import Arguments, Op, Role, aten
 
 _COVERED = (
     aten.max_pool1d.default,
@@ -20,11 +19,26 @@ _COVERED = (
 
 
 def _reference(x: Tensor, **window: Any) -> Tensor:
-    def reduce(values: Tensor, padded_taps: int) -> Tensor:
-        # A dilated window can miss the input altogether.
-        return F.pad(values, (0, 0, 0, 1), value=torch.iinfo(x.dtype).min).amax(-2)
+    if window["output_size"]:
+        return _windows.pool(x, lambda values, padded_taps: values.amax(-2), window)
+    return _by_axes(x, window)
 
-    return _windows.pool(x, reduce, window)
+
+def _by_axes(x: Tensor, window: Arguments) -> Tensor:
+    """One axis at a time, which is much faster than one window at a time."""
+    first = x.dim() - 1 - len(window["kernel"])
+    sizes = _windows.pooled_sizes(x.shape[first:-1], **window)
+    axes = zip(
+        sizes, *(window[x] for x in ("kernel", "stride", "dilation", "padding")), strict=True
+    )
+    for axis, (size, taps, stride, gap, before) in enumerate(axes, first):
+        places = torch.arange(size)[:, None] * stride + torch.arange(taps) * gap - before
+        # A dilated window can miss the input altogether.
+        least = torch.full_like(x.narrow(axis, 0, 1), torch.iinfo(x.dtype).min)
+        places = torch.where((places >= 0) & (places < x.shape[axis]), places + 1, 0)
+        gathered = torch.cat([least, x], axis).index_select(axis, places.flatten())
+        x = gathered.unflatten(axis, (size, taps)).amax(axis + 1)
+    return x
 
 
 OP = Op(

@@ -13,11 +13,14 @@ from contextlib import contextmanager
 #: Enough that a collection is a small part of what the stages spend on so many weights.
 COLLECT_FROM_BYTES = 96 * 2**20
 
+#: Results that the caller has dropped are frozen too, so after this much they are collected.
+_EARLIER_BYTES = 4 * COLLECT_FROM_BYTES
+
 #: Python's first threshold while a stage runs, in new objects.
 _YOUNG_OBJECTS = 100_000
 
-#: The bytes of weights that were ever copied, and that figure at the last collection.
-_copied = _collected_at = 0
+#: The bytes of weights that were ever copied, and that figure at the last collection of each kind.
+_copied = _collected_at = _all_collected_at = 0
 
 
 def before_copying(size: int) -> None:
@@ -41,10 +44,22 @@ def collecting_rarely() -> Iterator[None]:
 
 @contextmanager
 def freeing_graphs() -> Iterator[None]:
-    """Around several stages, whose results but the last are then dead."""
-    start = _copied
-    yield
-    _collect_if_grown(start)
+    """Around several stages, whose results but the last are then dead. Meanwhile the objects that
+    were there before are frozen, so that a collection does not go through all of torch's."""
+    global _all_collected_at
+    if _copied - _all_collected_at >= _EARLIER_BYTES:
+        _all_collected_at = _copied
+        gc.collect()
+    start, is_frozen = _copied, gc.get_freeze_count() > 0
+    if not is_frozen:
+        gc.freeze()
+    try:
+        with collecting_rarely():
+            yield
+            _collect_if_grown(start)
+    finally:
+        if not is_frozen:
+            gc.unfreeze()
 
 
 def _collect_if_grown(since: int) -> None:

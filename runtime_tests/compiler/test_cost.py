@@ -106,3 +106,14 @@ def test_executorchs_idle_passes_are_skipped_and_would_change_nothing(monkeypatc
         monkeypatch.setattr(executorch_private, patch, nullcontext)
     assert sw.serialize(sw.lower(fused)).buffer == file
     assert len(traces) > 4
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_shorthand_unfreezes_only_what_it_froze(is_frozen, monkeypatch):
+    calls = []
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: int(is_frozen))
+    for name in ("freeze", "unfreeze"):
+        monkeypatch.setattr(gc, name, lambda name=name: calls.append(name))
+    with pytest.raises(sw.CompileError):
+        sw.compile(nn.Linear(2, 2).eval(), (torch.randn(1, 3),))
+    assert calls == ([] if is_frozen else ["freeze", "unfreeze"])
