@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from stagewise.backends.expressions.loop import PUTS, Loop, decode
+from stagewise.backends.expressions.loop import PUTS, Kind, Loop, decode
 from stagewise.backends.firmware import loops, moves, vector_loops
 from stagewise.backends.firmware.placement import Placed
 from stagewise.backends.firmware.schedule import Buffer, Instruction
@@ -43,6 +43,10 @@ def statements(placed: Placed, target: Target, address: Callable[[Buffer], str])
     if target.moves and (view := moves.of_view(loop, out, operands, address)):
         return view
     first = _copy(out, operands[0], target, address) if loop.kind in PUTS else []
+    if loop.kind is Kind.PUT_ADD and target.moves:
+        # On Hexagon the copy's last store and the first load can share a packet, and under QEMU 7.2
+        # the load then misses that store.
+        first.append('__asm__ volatile("" ::: "memory");')
     return [*first, *_nest(loop, address(out), [address(x) for x in operands], target)]
 
 
