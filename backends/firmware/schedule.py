@@ -16,7 +16,7 @@ from stagewise.backends.support import executorch_private, torch_private
 from stagewise.backends.support.alignment import TENSOR_ALIGNMENT, round_up
 
 #: ExecuTorch's names for copying a tensor, with a cast if the result has another dtype.
-_COPIES = ("_to_dim_order_copy", "_clone_dim_order", "_to_copy", "clone", "alias_copy", "copy_")
+_COPIES = ("_to_dim_order_copy", "_clone_dim_order", "_to_copy", "clone", "alias_copy")
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,10 @@ def _instruction(
     if namespace == "stagewise":
         return Instruction(name, True, OPS[name].kernel.bind(given[:-2]), out, place)
     if name in _COPIES:
-        return Instruction("copy", False, {"self": given[name == "copy_"]}, out, place)
+        return Instruction("copy", False, {"self": given[0]}, out, place)
+    if name in ("copy", "copy_"):
+        # Their first operand gives only the shape.
+        return Instruction("copy", False, {"self": given[1]}, out, place)
     if name == "_empty_dim_order":
         return Instruction("zeros", False, {}, out, place, torch.ops.aten.zeros.out)
     if name == "et_view":

@@ -282,3 +282,20 @@ def test_a_failed_write_leaves_the_earlier_bundle_whole(failing, tmp_path, monke
     with pytest.raises(sw.ProgramError, match="No space left"):
         program.bundle(tmp_path)
     assert files_in(tmp_path) == before
+
+
+def assigned(x):
+    y = x * 2
+    y[:, 1:3] = x[:, 2:4]
+    y[:, :, 0] = x[:, :1, 1]
+    return y
+
+
+@pytest.mark.parametrize(
+    "function", [assigned, lambda x: nn.functional.pad(x, (1, 2), mode="circular")]
+)
+def test_a_hosts_copy_into_a_slice_reads_its_source(function):
+    require("neon")
+    x = torch.randn(2, 4, 5)
+    program = sw.compile(plain(function), (x,), sw.Quantizer("float"), target="neon")
+    assert torch.equal(program.emulate(x).outputs, function(x))
