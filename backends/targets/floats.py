@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.alignment import odd_lines, round_up
 from stagewise.backends.targets.declaration import Arguments, Kernel, read_constants
 
 _SHARED = Path(__file__).parents[1] / "kernels" / "floats"
@@ -31,6 +31,6 @@ def float_kernels(header: Path, name: str, lanes: int) -> list[Kernel]:
 
 def _attention(arguments: Arguments, lanes: int) -> int:
     keys, depth = arguments["most_keys"], arguments["depth"]
-    width, pitch = round_up(arguments["value_depth"], lanes), (round_up(keys, 16) // 16 | 1) * 16
+    width, pitch = round_up(arguments["value_depth"], lanes), odd_lines(4 * keys) // 4
     rows = min(arguments["out"].shape[arguments["query_axis"]], _C.ATTENTION_ROWS)
     return int(4 * (round_up(keys, lanes) * depth + keys * width + rows * (pitch + width + depth)))

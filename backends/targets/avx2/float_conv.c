@@ -107,11 +107,11 @@ SW_INLINE row_scale quantize_row(const float *row, int32_t length, sw_row_range 
     sw_vector steps[4];
     UNROLLED for (int k = 0; k < 4; ++k) steps[k] =
         steps_of(floats_load(row + k * LANES), reciprocal);
-    sw_store(to, sw_narrow_4(steps[0], steps[1], steps[2], steps[3], &bounds, 0) ^ flip);
+    sw_store(to, sw_narrow_4(steps[0], steps[1], steps[2], steps[3], &bounds) ^ flip);
   }
   FLOATS_FOR_EACH(length, {
     const sw_vector steps = steps_of(floats_load_some(row + i, n, 0), reciprocal);
-    sw_store_part(to + i, sw_narrow_4(steps, steps, steps, steps, &bounds, 0) ^ flip, 0, 4);
+    sw_store_part(to + i, sw_narrow_4(steps, steps, steps, steps, &bounds) ^ flip, 0, 4);
   });
   return result;
 }

@@ -3,15 +3,11 @@
 import math
 from functools import partial
 
-from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.alignment import odd_lines, round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
 from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
 from stagewise.backends.targets.declaration import Arguments, Kernel
 from stagewise.backends.targets.floats import float_kernels
-
-
-def _odd_lines(size: int) -> int:
-    return (round_up(size, 64) // 64 | 1) * 64
 
 
 def _length(arguments: Arguments) -> int:
@@ -20,7 +16,7 @@ def _length(arguments: Arguments) -> int:
 
 
 def _with_band(arguments: Arguments, row_bytes: int, other: int = 0) -> int:
-    pitch = _odd_lines(row_bytes)
+    pitch = odd_lines(row_bytes)
     fitting = max((C.FLOAT_SCRATCH_BYTES - other) // pitch, C.LEAST_BAND_ROWS)
     rows = min(math.prod(arguments["out"].shape[:-1]), C.FLOAT_BAND_ROWS, fitting)
     return int(rows * pitch + other)
@@ -32,9 +28,7 @@ def _dynamic(x86: Set, arguments: Arguments) -> int | None:
         return None
     if length == 1 < arguments["groups"] == arguments["out"].shape[-1]:
         return None
-    size = round_up(4 * length, 64) + round_up(length, 4)
-    if not x86.has_vnni and length >= C.WINDOW:
-        size += C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * round_up(length, x86.vector_bytes)
+    size = round_up(4 * length, 64) + round_up(length, 4) + x86.shuffled_bytes(length)
     return _with_band(arguments, length, size)
 
 

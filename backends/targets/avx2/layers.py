@@ -3,16 +3,12 @@
 import math
 from functools import partial
 
-from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.alignment import ceil_div, round_up
 from stagewise.backends.targets.avx2.sets import AVX2, FOLDER, C, Set
 from stagewise.backends.targets.calls import Axis, conv_axes, is_depthwise, is_int8
 from stagewise.backends.targets.declaration import Arguments, Kernel, read_constants
 
 _MOST_SPLIT_TERMS = read_constants(FOLDER.parents[1] / "kernels").SW_MOST_SPLIT_TERMS
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def _has_form(arguments: Arguments, steps: int) -> bool:
@@ -27,18 +23,16 @@ def _dense(x86: Set, arguments: Arguments) -> int | None:
     last, size = h if len(arguments.get("kernel", ())) == 1 else w, x.dtype.itemsize
     taps = last.taps if last.dilation == 1 else 1
     runs, length = d.taps * h.taps * w.taps // taps, taps * x.shape[-1] // groups
-    steps = runs * _ceil_div(length * size, 4)
+    steps = runs * ceil_div(length * size, 4)
     if is_depthwise(arguments) or not _has_form(arguments, steps):
         return None
     row = w.reach(w.out) * x.shape[-1] // groups * size * d.taps
     out_row = w.out * arguments["out"].shape[-1] // groups * size
-    least = max(_ceil_div(C.BAND_PIXELS, w.out), h.reach(1) // h.stride)
+    least = max(ceil_div(C.BAND_PIXELS, w.out), h.reach(1) // h.stride)
     rows = min(max(C.BAND_BYTES // (row * h.stride + out_row), least), h.out)
     total = round_up(row * h.reach(rows) + C.BAND_SLACK, 64)
     total += 4 * (2 * rows * w.out + steps + runs)
-    if size == 1 and not x86.has_vnni and length >= C.WINDOW:
-        total += C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * runs * round_up(length, x86.vector_bytes)
-    return int(total)
+    return int(total + (x86.shuffled_bytes(length, runs) if size == 1 else 0))
 
 
 def _depthwise(x86: Set, arguments: Arguments) -> int | None:
@@ -50,14 +44,14 @@ def _depthwise(x86: Set, arguments: Arguments) -> int | None:
         h, w = w, Axis()
     depth, is_split = 4 // x.dtype.itemsize, arguments["weight"].dtype.itemsize == 2
     rows = 2 if h.stride == h.dilation == 1 and h.taps % depth and not is_split else 1
-    lines, step, width = _ceil_div(h.taps, depth), rows * h.stride, w.reach(w.out)
+    lines, step, width = ceil_div(h.taps, depth), rows * h.stride, w.reach(w.out)
     if not _has_form(arguments, steps := d.taps * lines * w.taps):
         return None
     shares = h.dilation == 1 and depth % step == 0 and lines > 1
     window_pitch, line_pitch = (1, depth // step) if shares else (lines, 1)
     line = 4 * width * min(depth * x86.lanes, x.shape[-1]) * d.taps
     windows = max(C.LINES_BYTES // (line * window_pitch), (h.reach(1) - 1) // step, 1)
-    windows = min(windows, _ceil_div(h.out, rows))
+    windows = min(windows, ceil_div(h.out, rows))
     band_lines = (windows - 1) * window_pitch + (lines - 1) * line_pitch + 1
     padded = d.taps * h.reach(windows * rows) * width * x.shape[-1] * x.dtype.itemsize
     parts = line * band_lines + 2 * C.BAND_SLACK, padded + C.BAND_SLACK
@@ -86,18 +80,18 @@ def _winograd(x86: Set, arguments: Arguments) -> int | None:
         return None
     _, h, w = conv_axes(arguments)
     channels, filters = arguments["x"].shape[-1], arguments["out"].shape[-1]
-    across, down, steps = _ceil_div(w.out, 4), _ceil_div(h.out, 4), _ceil_div(channels, 2)
-    slice_steps = _ceil_div(steps, _ceil_div(steps, C.SLICE_STEPS))
-    slices, in_vectors = _ceil_div(steps, slice_steps), _ceil_div(steps, x86.lanes)
+    across, down, steps = ceil_div(w.out, 4), ceil_div(h.out, 4), ceil_div(channels, 2)
+    slice_steps = ceil_div(steps, ceil_div(steps, C.SLICE_STEPS))
+    slices, in_vectors = ceil_div(steps, slice_steps), ceil_div(steps, x86.lanes)
     is_transformed = channels * filters <= C.MOST_TRANSFORMED
     patch = C.TERMS * in_vectors * x86.vector_bytes + 64
-    rows = min(_ceil_div(max(C.PATCHES_BYTES // patch, C.BAND_PATCHES), across), down)
+    rows = min(ceil_div(max(C.PATCHES_BYTES // patch, C.BAND_PATCHES), across), down)
 
-    vectors, patches = _ceil_div(filters, x86.lanes), across * down
+    vectors, patches = ceil_div(filters, x86.lanes), across * down
     own = max(patches, 4) * C.TERMS * steps * (1 if x86.has_vnni else 2)
-    own += 0 if is_transformed else C.FILTER_COST * steps * _ceil_div(down, rows)
+    own += 0 if is_transformed else C.FILTER_COST * steps * ceil_div(down, rows)
     own = vectors * own + C.PATCH_COST * patches * (vectors * slices + in_vectors)
-    direct = vectors * h.out * w.out * 3 * _ceil_div(3 * channels, 4) * (1 if x86.has_vnni else 3)
+    direct = vectors * h.out * w.out * 3 * ceil_div(3 * channels, 4) * (1 if x86.has_vnni else 3)
     if 8 * own >= 7 * direct:
         return None
     held = 16 * (rows * across if slices > 1 else C.WINOGRAD_ROWS)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stagewise.backends.support.alignment import round_up
 from stagewise.backends.targets.declaration import Arguments, Kernel, read_constants
 
 FOLDER = Path(__file__).parent
@@ -18,12 +19,18 @@ class Set:
 
     name: str
     lanes: int
-    panel_vectors: int
     has_vnni: bool = False
 
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
+
+    def shuffled_bytes(self, length: int, runs: int = 1) -> int:
+        """The scratch in which a tile's rows of bytes are shuffled, which VNNI does not need."""
+        if self.has_vnni or length < C.WINDOW:
+            return 0
+        row = runs * round_up(length, self.vector_bytes)
+        return int(C.SHUFFLED_BYTES + 2 * C.MOST_TILE_ROWS * row)
 
     def kernel(
         self, op: str, source: str, scratch: Callable[["Set", Arguments], int | None], **more: Any
@@ -34,7 +41,7 @@ class Set:
         return Kernel(op, path, partial(scratch, self), **more)
 
 
-AVX2 = Set("avx2", 8, 2)
-AVX512 = Set("avx512", 16, 2)
-AVX_VNNI = Set("avx-vnni", 8, 2, has_vnni=True)
-AVX512_VNNI = Set("avx512-vnni", 16, 4, has_vnni=True)
+AVX2 = Set("avx2", 8)
+AVX512 = Set("avx512", 16)
+AVX_VNNI = Set("avx-vnni", 8, has_vnni=True)
+AVX512_VNNI = Set("avx512-vnni", 16, has_vnni=True)

@@ -1,6 +1,6 @@
 """Its weight layouts, and for each kernel the calls that it takes, its scratch and its overlap."""
 
-from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.alignment import odd_lines, round_up
 from stagewise.backends.targets import movement
 from stagewise.backends.targets.avx2 import floats, layers
 from stagewise.backends.targets.avx2.sets import FOLDER, C, Set
@@ -23,14 +23,10 @@ def layout(layer: Layer) -> Layout:
     return Layout(smallest_block(_BLOCKS, layer.channels), _DEPTH)
 
 
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _matmul(x86: Set, arguments: Arguments) -> int | None:
     a, columns = arguments["a"], arguments["b"].shape[-1]
     rows, depth = a.shape[-2:]
-    widened = min(rows, C.MATMUL_ROWS) * a.dtype.itemsize * (_ceil_div(depth, 32) | 1) * 64
+    widened = min(rows, C.MATMUL_ROWS) * a.dtype.itemsize * odd_lines(2 * depth)
     size = 2 * round_up(depth, 2) * round_up(columns, x86.lanes) + widened
     return int(size) if 0 < depth <= C.MOST_MATMUL_TERMS else None
 

@@ -129,16 +129,10 @@ SW_INLINE sw_vector sw_pack_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d
   return sw_clamp_bytes(VEC(packs_epi16)(ab, cd), bounds);
 }
 
-/* The same, in order. `rescaled` says that they come from `sw_rescale_lanes`. */
+/* The same, in order. */
 SW_INLINE sw_vector sw_narrow_4(sw_vector a, sw_vector b, sw_vector c, sw_vector d,
-                                const sw_bounds *bounds, int rescaled) {
-  const sw_vector bytes = sw_pack_4(a, b, c, d, bounds);
-  return sw_permute(rescaled ? sw_mend_order(bytes) : bytes, sw_packed_order());
-}
-
-/* Stores one vector so. */
-SW_INLINE void sw_store_narrow(void *to, sw_vector a, const sw_bounds *bounds, int rescaled) {
-  sw_store_part(to, sw_narrow_4(a, a, a, a, bounds, rescaled), 0, 4);
+                                const sw_bounds *bounds) {
+  return sw_permute(sw_pack_4(a, b, c, d, bounds), sw_packed_order());
 }
 
 /* Two results of `sw_rescale_lanes` as int16, clamped. */
