@@ -4,7 +4,7 @@ import math
 from functools import partial
 from pathlib import Path
 
-from stagewise.backends.support.alignment import round_up
+from stagewise.backends.support.alignment import ceil_div, round_up
 from stagewise.backends.support.arithmetic import INT32_MAX
 from stagewise.backends.targets.calls import MOST_PRODUCTS, Axis, conv_axes, is_depthwise
 from stagewise.backends.targets.declaration import Arguments, Kernel, Layer, Layout, read_constants
@@ -75,7 +75,8 @@ def _convolution(widths: tuple[int, int], repacks: bool, arguments: Arguments) -
         if not (takes_block and depth == wanted_depth and (takes_runs or depth == 1)):
             return None
         run_taps = run // group_in if depth > 1 else 1
-    runs, chunks = d.taps * h.taps * w.taps // run_taps, -(-run_taps * group_in // wanted_depth)
+    runs = d.taps * h.taps * w.taps // run_taps
+    chunks = ceil_div(run_taps * group_in, wanted_depth)
     if weight_bytes > 1 and not depthwise and runs * chunks * C.DEPTH >= C.MOST_WIDE_TERMS:
         return None
 
@@ -94,7 +95,7 @@ def _convolution(widths: tuple[int, int], repacks: bool, arguments: Arguments) -
         size += (area * channels + C.BAND_SLACK) * value_bytes
     if has_quads:
         tap_pitch = (w.dilation if w.taps > 1 else h.dilation * width) * channels
-        size += -(-area // quad_stride) * C.DEPTH * block + 3 * tap_pitch
+        size += ceil_div(area, quad_stride) * C.DEPTH * block + 3 * tap_pitch
     is_paired = block == C.WIDE_BLOCK and rows * w.out >= C.LEAST_PAIRED_PIXELS
     if repacks and is_paired and not (depthwise or gathers):
         size += repacked_bytes(runs, chunks)
@@ -107,10 +108,10 @@ def repacked_bytes(runs: int, chunks: int) -> int:
 
 
 def _band_rows(h: Axis, w: Axis, int16_row: int) -> int:
-    rows = -(-C.BAND_PIXELS // w.out)
+    rows = ceil_div(C.BAND_PIXELS, w.out)
     if int16_row:
         fitting = C.BAND_BYTES // 2 // h.stride // int16_row
-        rows = max(min(rows, fitting), -(-C.LEAST_BAND_PIXELS // w.out))
+        rows = max(min(rows, fitting), ceil_div(C.LEAST_BAND_PIXELS, w.out))
     return int(min(max(rows, 2 * (h.reach(1) - 1) // h.stride), h.out))
 
 
@@ -121,11 +122,11 @@ def _matmul(width: int, repacks: bool, arguments: Arguments) -> int | None:
         return None
     if width == 1 and arguments["narrow"]:
         return None
-    size: int = -(-columns * width // 16) * 64 * (1 + -(-depth // C.DEPTH))
+    size: int = ceil_div(columns * width, 16) * 64 * (1 + ceil_div(depth, C.DEPTH))
     if width > 1 or depth % C.DEPTH:
         size += width * (min(rows, C.BAND_ROWS) * depth + C.BAND_SLACK)
     if repacks and rows >= C.LEAST_PAIRED_PIXELS:
-        size += repacked_bytes(1, -(-depth // C.DEPTH))
+        size += repacked_bytes(1, ceil_div(depth, C.DEPTH))
     return size if size <= INT32_MAX else None
 
 

@@ -6,8 +6,8 @@
  *   REPACKS           whether it needs scratch for a block's weights, in whole pairs
  *   prepare_weights   readies a block's weights, or returns 0 to leave it to tiles.h
  *   first_sums        one vector of a tile's sums, from the biases of an even row and an odd one
- *   add_run           adds the chunks at one offset from each row, and returns the weights that
- * follow four_channels     one vector of a row's sums, as tiles.h has them */
+ *   add_run           adds the chunks at one offset from each row, and returns the next weights
+ *   four_channels     one vector of a row's sums, as tiles.h has them */
 #ifndef SW_NEON_PAIRS_H
 #define SW_NEON_PAIRS_H
 
